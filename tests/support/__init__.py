@@ -1,0 +1,1 @@
+"""Tools for testing Oarlock from outside, as a user runs it."""
