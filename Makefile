@@ -1,0 +1,73 @@
+# Every target does its own set-up, starting from a clone on a fresh Debian 12 machine.
+
+BUILD_PACKAGES := g++ cmake ninja-build ccache python3-venv python3-dev \
+	libasio-dev libcli11-dev nlohmann-json3-dev libfmt-dev libxxhash-dev libprotozero-dev
+TEST_PACKAGES := iproute2 libgtest-dev libgmock-dev librapidcheck-dev
+
+BIN := $(CURDIR)/.venv/bin
+ISOLATED := scripts/loopback-only
+CORES := $(shell nproc)
+CXX_FILES = $(shell find $(wildcard include src python tests bench examples) -name '*.[ch]pp')
+
+export PATH := $(BIN):$(PATH)
+export CMAKE_CXX_COMPILER_LAUNCHER := ccache
+export CMAKE_BUILD_PARALLEL_LEVEL ?= $(CORES)
+export PIP_DISABLE_PIP_VERSION_CHECK := 1
+
+.PHONY: demo test test-cpp test-python test-slow lint format bench install configure
+.NOTPARALLEL:
+
+demo: install
+	$(BIN)/oarlock run --nproc-per-node 2 examples/digits.py
+
+test: lint test-cpp test-python
+
+test-cpp: configure
+	cmake --build --preset dev
+	$(ISOLATED) ctest --preset dev
+
+test-python: .venv/dev.stamp install
+	$(ISOLATED) $(BIN)/pytest --numprocesses 2 --dist worksteal
+
+test-slow: .venv/dev.stamp install
+	cmake --preset sanitize
+	cmake --build --preset sanitize
+	$(ISOLATED) ctest --preset sanitize
+	$(ISOLATED) $(BIN)/pytest -m slow
+
+lint: configure
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	@echo clang-format
+	@$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
+	@echo clang-tidy
+	@printf '%s\n' $(filter %.cpp,$(CXX_FILES)) \
+		| xargs -n 1 -P $(CORES) $(BIN)/clang-tidy --quiet -p build/dev
+
+format: .venv/dev.stamp
+	$(BIN)/ruff check --select I --fix
+	$(BIN)/ruff format
+	@$(BIN)/clang-format -i $(CXX_FILES)
+
+# `make bench BENCH=launch` runs one area.
+bench: .venv/dev.stamp install
+	$(ISOLATED) $(BIN)/python bench $(BENCH)
+
+# Without build isolation the build folder stays valid, so only what changed is compiled again.
+install: .venv/demo.stamp
+	$(BIN)/pip install --quiet --no-build-isolation --config-settings build-dir=build/wheel .
+
+configure: .venv/dev.stamp
+	cmake --preset dev
+
+.venv/demo.stamp: requirements-demo.txt Makefile
+	scripts/install-debian-packages $(BUILD_PACKAGES)
+	test -x $(BIN)/pip || python3 -m venv .venv
+	$(BIN)/pip install --requirement $<
+	touch $@
+
+.venv/dev.stamp: requirements-dev.txt .venv/demo.stamp
+	scripts/install-debian-packages $(TEST_PACKAGES)
+	$(BIN)/pip install --requirement $<
+	touch $@
