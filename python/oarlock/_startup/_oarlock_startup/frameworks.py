@@ -1,0 +1,102 @@
+"""The three places where a task's PyTorch or TensorFlow is adjusted."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from datetime import timedelta
+    from types import ModuleType
+    from typing import Any
+
+    from .agent_link import AgentLink
+    from .import_watch import ImportWatch
+
+_LONGEST_STORE_WAIT_SECONDS = 10.0
+
+
+def adjust_frameworks(watch: ImportWatch, agent: AgentLink) -> None:
+    watch.after_import("torch.distributed.rendezvous", _connect_only_once_the_store_listens)
+    watch.after_import(
+        "tensorflow.python.training.server_lib", lambda module: _report_serving(module, agent)
+    )
+    if "OARLOCK_OWN_GPUS" in os.environ:
+        visibility = _GpuVisibility()
+        watch.after_import("tensorflow", visibility.update)
+        watch.after_import("torch", visibility.update)
+
+
+class _GpuVisibility:
+    """TensorFlow takes every GPU that it sees, while PyTorch programs pick `cuda:LOCAL_RANK`."""
+
+    def __init__(self) -> None:
+        self._own = os.environ["OARLOCK_OWN_GPUS"]
+        self._whole_job = os.environ.get("CUDA_VISIBLE_DEVICES", "")
+        self._last_set = self._whole_job
+
+    def update(self, _framework: ModuleType) -> None:
+        if os.environ.get("CUDA_VISIBLE_DEVICES") == self._last_set:
+            self._last_set = self._whole_job if "torch" in sys.modules else self._own
+            os.environ["CUDA_VISIBLE_DEVICES"] = self._last_set
+
+
+def _report_serving(server_lib: ModuleType, agent: AgentLink) -> None:
+    import functools
+    import threading
+
+    join = server_lib.Server.join
+
+    @functools.wraps(join)
+    def report_and_join(server: object) -> None:
+        if threading.current_thread() is threading.main_thread():
+            agent.tell({"type": "serving"})
+        join(server)
+
+    server_lib.Server.join = report_and_join
+
+
+def _connect_only_once_the_store_listens(rendezvous: Any) -> None:
+    """A rank that finds rank 0's port closed sleeps for half a second or more before it retries."""
+    import functools
+
+    create_store = getattr(rendezvous, "_create_c10d_store", None)
+    if create_store is None:
+        return
+
+    @functools.wraps(create_store)
+    def wait_and_create_store(
+        hostname: str,
+        port: int,
+        rank: int,
+        world_size: int,
+        timeout: timedelta,
+        *more: Any,
+        **options: Any,
+    ) -> Any:
+        if rank != 0 and 0 < port < 2**16:
+            _await_listener(
+                hostname, port, min(timeout.total_seconds(), _LONGEST_STORE_WAIT_SECONDS)
+            )
+        return create_store(hostname, port, rank, world_size, timeout, *more, **options)
+
+    rendezvous._create_c10d_store = wait_and_create_store
+
+
+def _await_listener(host: str, port: int, seconds: float) -> None:
+    """Any trouble but a closed port is left for PyTorch to meet and describe."""
+    import socket
+    import time
+
+    start = time.monotonic()
+    while (waited := time.monotonic() - start) < seconds:
+        try:
+            # As bytes, the name does not load the IDNA codec, which takes milliseconds.
+            socket.create_connection((host.encode(), port), timeout=1).close()  # type: ignore[arg-type]
+        except ConnectionRefusedError:
+            time.sleep(max(0.001, waited / 100))
+        except OSError:
+            return
+        else:
+            return

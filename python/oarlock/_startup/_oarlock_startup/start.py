@@ -1,0 +1,47 @@
+"""Everything that happens in a task's interpreter before the program's first line."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from .agent_link import AgentLink
+from .frameworks import adjust_frameworks
+from .import_watch import ImportWatch
+from .uncaught import report_uncaught_exceptions
+
+_HOOK_FOLDER = os.path.dirname(os.path.dirname(__file__))
+
+
+def start() -> None:
+    exec_search_path = os.environ["PYTHONPATH"]
+    _leave_search_path()
+    watch = ImportWatch()
+    sys.meta_path.insert(0, watch)
+    if "OARLOCK_WARM_FD" in os.environ:
+        startup_modules = frozenset(sys.modules)
+        from .warm.interpreter import serve_until_forked
+
+        serve_until_forked(startup_modules, exec_search_path, watch.notice_loaded_modules)
+    agent = AgentLink()
+    adjust_frameworks(watch, agent)
+    watch.notice_loaded_modules()
+
+    # If there is no other sitecustomize, `site` takes the ImportError to mean just that.
+    del sys.modules["sitecustomize"]
+    try:
+        __import__("sitecustomize")
+    finally:
+        # Last, because Ubuntu's sitecustomize installs a hook that does not chain.
+        report_uncaught_exceptions(agent)
+
+
+def _leave_search_path() -> None:
+    """The program, and any Python that it starts, sees only the user's own PYTHONPATH."""
+    sys.path.remove(_HOOK_FOLDER)
+    sys.path_importer_cache.pop(_HOOK_FOLDER, None)
+    _, separator, users_own = os.environ["PYTHONPATH"].partition(os.pathsep)
+    if separator:
+        os.environ["PYTHONPATH"] = users_own
+    else:
+        del os.environ["PYTHONPATH"]

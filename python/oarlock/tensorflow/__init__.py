@@ -1,0 +1,1 @@
+"""Programs for TensorFlow jobs. Importing this package does not import TensorFlow."""
