@@ -1,0 +1,70 @@
+cmake_minimum_required(VERSION 3.25)
+
+file(STRINGS pyproject.toml version_line REGEX "^version = ")
+string(REGEX MATCH "[0-9.]+" version "${version_line}")
+project(oarlock VERSION ${version} LANGUAGES CXX)
+
+option(OARLOCK_TESTS "Build the C++ tests" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+# Parsing the libraries' headers once a layer, not once a file, makes a build three times quicker.
+set(CMAKE_UNITY_BUILD ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+# Nothing here gains from -O3 but the time that it takes to compile.
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+# GCC reports members of moved variants and optionals as uninitialised when they are not.
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-maybe-uninitialized -ffunction-sections -fdata-sections)
+add_link_options(-Wl,--gc-sections)
+
+find_program(CCACHE ccache)
+if(CCACHE)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${CCACHE})
+endif()
+
+include(cmake/dependencies.cmake)
+include(cmake/layers.cmake)
+
+layer(os USES Threads::Threads)
+layer(spec USES fmt::fmt-header-only)
+layer(model USES spec)
+layer(wire USES model os nlohmann_json::nlohmann_json)
+layer(frameworks USES model)
+layer(store USES wire)
+layer(link USES wire PRIVATELY asio)
+layer(agent USES link frameworks)
+layer(engines USES link)
+layer(control/machine USES model)
+layer(control USES control_machine engines store)
+layer(cli USES control agent PRIVATELY CLI11::CLI11)
+set_property(SOURCE src/cli/main.cpp PROPERTY COMPILE_DEFINITIONS OARLOCK_VERSION="${PROJECT_VERSION}")
+
+add_executable(oarlock src/cli/main.cpp)
+target_link_libraries(oarlock PRIVATE cli)
+if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
+  target_link_options(oarlock PRIVATE -static-libstdc++ -static-libgcc)
+endif()
+
+# An installer replaces "#!python" with the interpreter that it installs for.
+if(SKBUILD)
+  set(interpreter python)
+else()
+  set(interpreter ${Python_EXECUTABLE})
+endif()
+configure_file(cmake/oarlock-locate.in oarlock-locate @ONLY
+               FILE_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE WORLD_READ WORLD_EXECUTE)
+
+if(SKBUILD)
+  install(TARGETS oarlock DESTINATION ${SKBUILD_SCRIPTS_DIR})
+  install(PROGRAMS ${PROJECT_BINARY_DIR}/oarlock-locate DESTINATION ${SKBUILD_SCRIPTS_DIR})
+endif()
+
+if(OARLOCK_TESTS)
+  enable_testing()
+  add_subdirectory(tests/cpp)
+endif()

@@ -1,0 +1,42 @@
+# Looks for everything before complaining, so that one message names all that is missing.
+set(missing_debian)
+set(missing_conda)
+macro(need found debian conda)
+  if(NOT ${found})
+    list(APPEND missing_debian ${debian})
+    list(APPEND missing_conda ${conda})
+  endif()
+endmacro()
+
+macro(need_header name header debian conda)
+  find_path(${name}_INCLUDE ${header})
+  need(${name}_INCLUDE ${debian} ${conda})
+  add_library(${name} INTERFACE)
+  target_include_directories(${name} SYSTEM INTERFACE ${${name}_INCLUDE})
+endmacro()
+
+find_package(Threads REQUIRED)
+find_package(Python 3.11 QUIET COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
+need(Python_FOUND python3-dev python)
+find_package(fmt 9 QUIET)
+need(fmt_FOUND libfmt-dev fmt)
+find_package(nlohmann_json 3.11 QUIET)
+need(nlohmann_json_FOUND nlohmann-json3-dev nlohmann_json)
+find_package(CLI11 2.1 QUIET)
+need(CLI11_FOUND libcli11-dev cli11)
+need_header(asio asio.hpp libasio-dev asio)
+
+if(OARLOCK_TESTS)
+  find_package(GTest QUIET CONFIG)
+  need(GTest_FOUND "libgtest-dev libgmock-dev" "gtest gmock")
+  find_package(rapidcheck QUIET)
+  need(rapidcheck_FOUND librapidcheck-dev rapidcheck)
+endif()
+
+if(missing_debian)
+  list(JOIN missing_debian " " missing_debian)
+  list(JOIN missing_conda " " missing_conda)
+  message(FATAL_ERROR "Oarlock needs packages that are not installed.\n"
+                      "  Debian or Ubuntu: apt-get install ${missing_debian}\n"
+                      "  conda-forge: conda install ${missing_conda}\n")
+endif()

@@ -1,0 +1,16 @@
+# Makes a library of the sources in src/<folder>. Its include path holds a link to that folder and
+# nothing else, so it can include only the layers that it USES.
+function(layer folder)
+  cmake_parse_arguments(PARSE_ARGV 1 layer "" "" "USES;PRIVATELY")
+  string(REPLACE "/" "_" name ${folder})
+  file(GLOB sources CONFIGURE_DEPENDS src/${folder}/*.cpp)
+  list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
+  set(view ${PROJECT_BINARY_DIR}/layers/${name}/src)
+  cmake_path(GET folder PARENT_PATH parent)
+  file(MAKE_DIRECTORY ${view}/${parent})
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/src/${folder} ${view}/${folder} SYMBOLIC)
+  add_library(${name} STATIC ${sources})
+  set_target_properties(${name} PROPERTIES OUTPUT_NAME oarlock_${name})
+  target_include_directories(${name} PUBLIC ${view})
+  target_link_libraries(${name} PUBLIC ${layer_USES} PRIVATE ${layer_PRIVATELY})
+endfunction()

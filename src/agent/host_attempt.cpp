@@ -1,0 +1,165 @@
+#include "agent/host_attempt.hpp"
+
+#include <csignal>
+
+#include "os/machine.hpp"
+#include "os/process_tree.hpp"
+
+namespace oarlock::agent {
+
+HostAttempt::HostAttempt(link::Loop& loop, Uplink& uplink, Launcher& launcher, Prepare plan)
+    : loop_(loop),
+      uplink_(uplink),
+      launcher_(launcher),
+      plan_(std::move(plan)),
+      server_(loop, uplink, plan_.attempt,
+              [this](int id) { return tasks_.contains(id) ? &tasks_.at(id) : nullptr; }),
+      earlier_memory_kills_(os::out_of_memory_kills()) {
+  for (const auto& task : plan_.tasks)
+    tasks_.try_emplace(task.id, loop, uplink, plan_.attempt, task);
+  hold_ports();
+}
+
+void HostAttempt::hold_ports() {
+  const JobSpec& spec = launcher_.spec();
+  const auto hold = [&](int offset) {
+    const int first = spec.rendezvous.start_port;
+    return ports_.emplace_back(first != 0 ? first + offset : 0).number();
+  };
+  Prepared prepared{.attempt = plan_.attempt};
+  if (tasks_.contains(0)) {
+    const int fixed = spec.rendezvous.master_port;
+    prepared.master_port =
+        fixed != 0 ? ports_.emplace_back(fixed).number() : hold(task_count(spec));
+  }
+  for (const auto& task : plan_.tasks) prepared.ports.push_back(hold(task.id));
+  uplink_.tell(prepared);
+}
+
+void HostAttempt::start(Gang gang) {
+  gang_ = std::move(gang);
+  environment_.emplace(launcher_.spec(), plan_.run, plan_.host, plan_.tasks, gang_,
+                       launcher_.user_variables());
+  for (auto& [id, task] : tasks_) {
+    auto variables = environment_->at_startup(task.task());
+    auto group = std::ranges::find(groups_, variables, &Group::at_startup);
+    if (group == groups_.end()) {
+      group = groups_.emplace(group, loop_, std::move(variables),
+                              launcher_.reason_for_cold_start(plan_.run.program));
+    }
+    group->waiting.push_back(&task);
+  }
+  for (auto& group : groups_) start_next(group);
+}
+
+void HostAttempt::try_starting(const std::function<void()>& step) {
+  try {
+    step();
+  } catch (const std::exception& error) {
+    uplink_.tell(SetupFailed{plan_.attempt, error.what()});
+  }
+}
+
+// A few at a time, so that exits, output and a stop are all seen while a large gang starts.
+void HostAttempt::start_next(Group& group) {
+  if (group.waiting.empty()) return;
+  try_starting([&] {
+    if (!group.cold_reason) {
+      launcher_.interpreter(plan_.run.program, group.at_startup)
+          .fork(std::min(group.waiting.size(), WarmInterpreter::largest_batch),
+                lifetime_.guard(
+                    [this, &group](ForkResult result) { on_forked(group, std::move(result)); }));
+      return;
+    }
+    TaskProcess& task = *group.waiting.front();
+    group.waiting.pop_front();
+    task.start_cold(launcher_.command(plan_.run.program, group.at_startup), identity(task.task()),
+                    *group.cold_reason);
+    on_started(task);
+    group.turn.after({}, [this, &group] { start_next(group); });
+  });
+}
+
+void HostAttempt::on_forked(Group& group, ForkResult result) {
+  if (result.tasks.empty()) group.cold_reason = result.reason;
+  try_starting([&] {
+    for (auto& forked : result.tasks) {
+      if (group.waiting.empty()) break;
+      // One that was killed and reaped before its pid was known is simply forked again.
+      if (kill(forked.pid, 0) != 0) continue;
+      TaskProcess& task = *group.waiting.front();
+      group.waiting.pop_front();
+      task.start_warm(std::move(forked), identity(task.task()), result.reason);
+      on_started(task);
+    }
+    start_next(group);
+  });
+}
+
+os::Environment HostAttempt::identity(const Task& task) const {
+  auto variables = environment_.value().identity(task);
+  variables.insert({{"OARLOCK_AGENT", server_.address()},
+                    {"OARLOCK_ATTEMPT", std::to_string(plan_.attempt)},
+                    {"OARLOCK_TASK_ID", std::to_string(task.id)}});
+  return variables;
+}
+
+void HostAttempt::on_started(TaskProcess& task) { running_[task.pid()] = &task; }
+
+void HostAttempt::on_reaped(const os::Reaped& end) {
+  terminated_.erase(end.pid);
+  const auto entry = running_.extract(end.pid);
+  if (entry.empty()) return;
+  server_.drain(*entry.mapped());
+  const bool failed = end.signal != 0 || end.code != 0;
+  entry.mapped()->on_exit(end, failed && os::out_of_memory_kills() > earlier_memory_kills_);
+}
+
+void HostAttempt::stop(const Stop& order) {
+  stop_signal_ = order.force ? SIGKILL : SIGTERM;
+  const std::set<int> spared_ids(order.spared.begin(), order.spared.end());
+  clearing_ = spared_ids.empty();
+  for (auto& group : groups_) {
+    std::erase_if(group.waiting,
+                  [&](const TaskProcess* task) { return !spared_ids.contains(task->task().id); });
+  }
+  std::set<pid_t> spared;
+  // The tasks go first, and by pid: one that has just been forked has no session of its own yet.
+  for (const auto& [pid, task] : running_) {
+    if (spared_ids.contains(task->task().id)) {
+      spared.insert(pid);
+    } else if (order.force || terminated_.insert(pid).second) {
+      task->on_signalled(stop_signal_);
+      os::deliver(pid, stop_signal_);
+    }
+  }
+  signal_descendants(stop_signal_, std::move(spared));
+}
+
+bool HostAttempt::signal_descendants(int signal, std::set<pid_t> spared) {
+  spared.merge(launcher_.interpreter_pids());
+  bool any = false;
+  for (const auto& process : os::descendants(spared)) {
+    // One that sudo started is beyond reach, and waiting for it would never end.
+    any |= kill(process.pid, 0) == 0;
+    if (signal == SIGKILL || terminated_.insert(process.pid).second)
+      os::deliver(process.pid, signal);
+  }
+  return any;
+}
+
+bool HostAttempt::try_clear() {
+  // Signalling again catches whatever was forked after the first look.
+  if (!clearing_ || !running_.empty() || signal_descendants(stop_signal_, {})) return false;
+  for (auto& [id, task] : tasks_) {
+    server_.drain(task);
+    task.drain_output();
+  }
+  return true;
+}
+
+void HostAttempt::resume_output() {
+  for (auto& [id, task] : tasks_) task.resume_output();
+}
+
+}  // namespace oarlock::agent

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "agent/launcher.hpp"
+#include "agent/task_server.hpp"
+#include "os/held_port.hpp"
+
+namespace oarlock::agent {
+
+/// This host's part of one attempt, from holding ports until the last process is gone.
+class HostAttempt {
+ public:
+  /// Holds the ports and tells the controller. Throws if it cannot.
+  HostAttempt(link::Loop& loop, Uplink& uplink, Launcher& launcher, Prepare plan);
+
+  int number() const { return plan_.attempt; }
+  void start(Gang gang);
+  void stop(const Stop& order);
+  void on_reaped(const os::Reaped& end);
+  void resume_output();
+  /// True once it has been stopped and nothing of it is left.
+  bool try_clear();
+
+ private:
+  /// Tasks that can be started in the same way.
+  struct Group {
+    Group(link::Loop& loop, frameworks::Variables variables, std::optional<std::string> reason)
+        : at_startup(std::move(variables)), cold_reason(std::move(reason)), turn(loop) {}
+    frameworks::Variables at_startup;
+    std::deque<TaskProcess*> waiting;
+    std::optional<std::string> cold_reason;
+    link::Timer turn;
+  };
+
+  void hold_ports();
+  void start_next(Group& group);
+  void on_forked(Group& group, ForkResult result);
+  void try_starting(const std::function<void()>& step);
+  os::Environment identity(const Task& task) const;
+  void on_started(TaskProcess& task);
+  /// Returns whether there was any process to signal.
+  bool signal_descendants(int signal, std::set<pid_t> spared);
+
+  link::Loop& loop_;
+  Uplink& uplink_;
+  Launcher& launcher_;
+  Prepare plan_;
+  Gang gang_;
+  std::optional<frameworks::HostEnvironment> environment_;
+  std::vector<os::HeldPort> ports_;
+  std::map<int, TaskProcess> tasks_;
+  std::unordered_map<pid_t, TaskProcess*> running_;
+  std::list<Group> groups_;
+  TaskServer server_;
+  uint64_t earlier_memory_kills_;
+  /// The signal that is being used to stop the attempt; zero while it runs.
+  int stop_signal_ = 0;
+  /// Whether the stop spares nobody.
+  bool clearing_ = false;
+  /// TERM goes to each process once, since a second might cut its clean-up short.
+  std::set<pid_t> terminated_;
+  link::Lifetime lifetime_;
+};
+
+}  // namespace oarlock::agent

@@ -1,0 +1,87 @@
+#include "agent/launcher.hpp"
+
+#include "agent/installation.hpp"
+
+namespace oarlock::agent {
+namespace {
+
+std::vector<std::string> task_variable_names() {
+  const auto identity = frameworks::HostEnvironment::identity_names();
+  std::vector<std::string> names{"OARLOCK_AGENT", "OARLOCK_ATTEMPT", "OARLOCK_TASK_ID"};
+  names.insert(names.end(), identity.begin(), identity.end());
+  return names;
+}
+
+}  // namespace
+
+Launcher::Launcher(link::Loop& loop, Configure configuration)
+    : loop_(loop),
+      spec_(std::move(configuration.spec)),
+      user_variables_(std::move(configuration.secrets)) {
+  user_variables_.insert(spec_.environment.begin(), spec_.environment.end());
+  user_variables_.merge(os::current_environment());
+  for (const auto& name : task_variable_names()) user_variables_.erase(name);
+}
+
+os::Command Launcher::command(const Program& program,
+                              const frameworks::Variables& at_startup) const {
+  os::Environment environment = user_variables_;
+  environment.insert(at_startup.begin(), at_startup.end());
+  const auto find = [&](const std::string& name) {
+    const auto path = environment.find("PATH");
+    const auto found =
+        os::find_program(name, path != environment.end() ? path->second : "/usr/bin:/bin");
+    if (!found) throw std::runtime_error(fmt::format("cannot find a program named {}", name));
+    return found->string();
+  };
+
+  os::Command command{.folder = spec_.working_folder};
+  if (program.kind == ProgramKind::executable) {
+    command.arguments = {find(program.target)};
+  } else {
+    command.arguments = {spec_.python.empty() ? installation().python : find(spec_.python), "-u"};
+    if (program.kind == ProgramKind::module) command.arguments.emplace_back("-m");
+    command.arguments.push_back(program.target);
+    // The start-up hook takes its own folder off the path again.
+    std::string& path = environment["PYTHONPATH"];
+    path = (installation().package / "_startup").string() + (path.empty() ? "" : ":") + path;
+  }
+  command.arguments.insert(command.arguments.end(), program.arguments.begin(),
+                           program.arguments.end());
+  if (!spec_.job_dir.empty())
+    command.arguments.insert(command.arguments.end(), {"--job-dir", spec_.job_dir});
+  command.environment = os::assignments(environment);
+  return command;
+}
+
+std::optional<std::string> Launcher::reason_for_cold_start(const Program& program) const {
+  if (program.kind == ProgramKind::executable)
+    return "the program is not run by Oarlock's Python (--no-python)";
+  if (spec_.cold_start) return "--cold-start was given";
+  return std::nullopt;
+}
+
+WarmInterpreter& Launcher::interpreter(const Program& program,
+                                       const frameworks::Variables& at_startup) {
+  if (std::exchange(preload_, program.preload) != program.preload) interpreters_.clear();
+  wire::WarmPlan plan{program.preload, task_variable_names()};
+  if (std::ranges::any_of(spec_.roles, [](const Role& role) { return role.resources.gpus > 0; })) {
+    plan.task_variables.emplace_back("CUDA_VISIBLE_DEVICES");
+  }
+  return interpreters_.try_emplace(at_startup, loop_, command(program, at_startup), std::move(plan))
+      .first->second;
+}
+
+std::set<pid_t> Launcher::interpreter_pids() const {
+  std::set<pid_t> pids;
+  for (const auto& [variables, interpreter] : interpreters_) {
+    if (interpreter.pid() != 0) pids.insert(interpreter.pid());
+  }
+  return pids;
+}
+
+void Launcher::on_reaped(pid_t pid) {
+  for (auto& [variables, interpreter] : interpreters_) interpreter.on_reaped(pid);
+}
+
+}  // namespace oarlock::agent

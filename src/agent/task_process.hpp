@@ -1,0 +1,50 @@
+#pragma once
+
+#include "agent/output_pipe.hpp"
+#include "agent/uplink.hpp"
+#include "agent/warm_interpreter.hpp"
+
+namespace oarlock::agent {
+
+/// One task of one attempt: its process, its output, and what it tells the controller about them.
+class TaskProcess {
+ public:
+  TaskProcess(link::Loop& loop, Uplink& uplink, int attempt, Task task);
+
+  void start_cold(os::Command command, const os::Environment& identity, const std::string& reason);
+  void start_warm(ForkedTask forked, const os::Environment& identity, const std::string& reason);
+
+  void on_raised(wire::Raised raised);
+  void on_traceback_printed();
+  void on_signalled(int signal);
+  void on_exit(const os::Reaped& end, bool kernel_ran_out_of_memory);
+
+  void resume_output();
+  void drain_output();
+
+  const Task& task() const { return task_; }
+  /// Zero until it starts. Also the id of its session.
+  pid_t pid() const { return pid_; }
+  bool running() const { return running_; }
+
+ private:
+  /// Returns the task's standard input, output and error.
+  std::vector<os::Fd> open_streams();
+  void on_started(pid_t pid, StartMode mode, const std::string& reason);
+  bool send_output(Stream stream, std::string_view bytes);
+
+  link::Loop& loop_;
+  Uplink& uplink_;
+  int attempt_;
+  Task task_;
+  pid_t pid_ = 0;
+  bool running_ = false;
+  bool signalled_ = false;
+  bool killed_ = false;
+  bool printing_traceback_ = false;
+  std::string last_words_;
+  std::deque<OutputPipe> pipes_;
+  std::optional<link::Channel<wire::FromTask, wire::ToTask>> setup_;
+};
+
+}  // namespace oarlock::agent

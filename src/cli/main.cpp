@@ -1,0 +1,96 @@
+#include <fcntl.h>
+
+#include <algorithm>
+#include <array>
+
+#include "agent/agent.hpp"
+#include "cli/commands.hpp"
+#include "cli/text.hpp"
+
+namespace oarlock::cli {
+namespace {
+
+struct Command {
+  std::string_view name;
+  int (*run)(Arguments);
+  /// Empty for a command that only Oarlock itself runs.
+  std::string_view summary;
+};
+
+int dispatch(const std::string& path, std::span<const Command> commands, Arguments arguments) {
+  std::vector<std::string> names;
+  std::vector<Row> rows;
+  for (const auto& command : commands) {
+    if (!arguments.empty() && arguments[0] == command.name)
+      return command.run(arguments.subspan(1));
+    if (command.summary.empty()) continue;
+    names.emplace_back(command.name);
+    rows.push_back({"  " + names.back(), std::string(command.summary)});
+  }
+  if (!arguments.empty() && arguments[0] != "--help" && arguments[0] != "-h") {
+    refuse("unknown command {}{}; `{}` takes: {}", arguments[0], suggestion(arguments[0], names),
+           path, join(names, ", "));
+  }
+  fmt::print(arguments.empty() ? stderr : stdout,
+             "Usage: {0} COMMAND ...\n\n{1}\n`{0} COMMAND --help` says more.\n", path,
+             format_table(rows));
+  return arguments.empty() ? 2 : 0;
+}
+
+int jobs(Arguments arguments) {
+  static constexpr auto commands = std::to_array<Command>({
+      {"list", jobs_list, "List jobs"},
+      {"describe", jobs_describe, "Show a job's spec, attempts and cause of failure"},
+      {"logs", jobs_logs, "Print what a job's tasks wrote"},
+  });
+  return dispatch("oarlock jobs", commands, arguments);
+}
+
+int agent(Arguments arguments) {
+  if (arguments.size() != 1) refuse("`oarlock agent` is started by a job's controller");
+  agent::run_agent(os::Fd::inherited(parse_count(arguments[0], 3, INT32_MAX)));
+  return 0;
+}
+
+int version(Arguments /*arguments*/) {
+  fmt::print("oarlock {}\n", OARLOCK_VERSION);
+  return 0;
+}
+
+// Otherwise a file that Oarlock opens could take the number of a closed standard stream.
+void fill_standard_streams() {
+  for (int fd = 0; fd <= 2; ++fd) {
+    if (fcntl(fd, F_GETFD) < 0) open("/dev/null", O_RDWR);
+  }
+}
+
+int run_command(Arguments arguments) {
+  static constexpr auto commands = std::to_array<Command>({
+      {"run", run, "Run a program as a gang of processes"},
+      {"jobs", jobs, "Look at jobs"},
+      {"--version", version, "Print the version"},
+      {"agent", agent, ""},
+  });
+  try {
+    fill_standard_streams();
+    return dispatch("oarlock", commands, arguments);
+  } catch (const HelpShown&) {
+    return 0;
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "oarlock: %s\n", error.what());
+    return dynamic_cast<const std::invalid_argument*>(&error) != nullptr ? 2 : 1;
+  }
+}
+
+}  // namespace
+
+const std::string& job_name(const Parsed& parsed) {
+  if (parsed.words.size() != 1) refuse("name one job; `oarlock jobs list` shows them all");
+  return parsed.words[0];
+}
+
+}  // namespace oarlock::cli
+
+int main(int count, char** words) {
+  return oarlock::cli::run_command(std::vector<std::string>(words + 1, words + count));
+}

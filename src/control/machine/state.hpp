@@ -1,0 +1,95 @@
+#pragma once
+
+#include <set>
+
+#include "model/messages.hpp"
+
+namespace oarlock::control {
+
+struct TaskStatus {
+  bool started = false;
+  bool serving = false;
+  /// It exited with code 0, by itself.
+  bool finished = false;
+  /// It has exited, or its host is lost.
+  bool gone = false;
+  /// Its entry among the attempt's symptoms.
+  std::optional<size_t> symptom;
+};
+
+struct Attempt {
+  AttemptRecord record;
+  std::vector<TaskStatus> tasks;
+  /// In the order heard.
+  std::vector<Symptom> symptoms;
+  /// Agents that may still have processes of this attempt.
+  std::set<int> busy_agents;
+  /// Tasks that are left to run their exit handlers while the others are stopped.
+  std::set<int> spared;
+  // Tallies of `tasks`, so that an event costs the same in a gang of any size.
+  int started = 0;
+  int gone = 0;
+  int ranks_finished = 0;
+  int ranks_at_rest = 0;
+  int evaluators_running = 0;
+  /// Tasks that are neither gone nor known to have failed.
+  int silent = 0;
+  bool only_lost_peers = true;
+};
+
+/// The engine is looking for room.
+struct Reserving {};
+
+/// The agents are taking ports.
+struct Preparing {
+  std::set<int> awaited_agents;
+  int master_port = 0;
+};
+
+struct Training {};
+
+/// Training is over, and evaluators are finishing.
+struct Evaluating {
+  std::optional<Time> kill_services_at;
+  Time deadline;
+};
+
+/// Something has failed, and the others may still have something to say about why.
+struct Diagnosing {
+  Time deadline;
+};
+
+struct Stopping {
+  /// An index into the symptoms; nothing if the attempt has not failed.
+  std::optional<size_t> cause;
+  /// Until then, tasks that raised an exception may run their exit handlers in peace.
+  std::optional<Time> spare_until;
+  std::optional<Time> explain_at;
+  std::optional<Time> kill_at;
+};
+
+struct Ended {};
+
+using Phase = std::variant<Reserving, Preparing, Training, Evaluating, Diagnosing, Stopping, Ended>;
+
+/// What lasts from one attempt of a run to the next.
+struct Run {
+  RunSpec spec;
+  int restarts = 0;
+  /// Set once the user has asked to stop.
+  std::optional<int> cancel_code;
+  std::optional<Failure> last_failure;
+};
+
+struct State {
+  JobRecord job;
+  Phase phase;
+  Placement placement;
+  /// Indexes into the placement's hosts, for the agents that are still there.
+  std::map<int, int> host_of_agent;
+  Run run;
+  Attempt attempt;
+  int next_attempt = 0;
+};
+
+}  // namespace oarlock::control

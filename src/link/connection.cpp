@@ -1,0 +1,80 @@
+#include "link/connection.hpp"
+
+#include <array>
+
+#include "os/unix_socket.hpp"
+
+namespace oarlock::link {
+
+Connection::Connection(Loop& loop, os::Fd socket) : socket_(loop, std::move(socket)) {}
+
+void Connection::start(OnFrame on_frame, OnClose on_close) {
+  on_frame_ = std::make_shared<OnFrame>(std::move(on_frame));
+  on_close_ = std::move(on_close);
+  await_input();
+}
+
+void Connection::await_input() {
+  socket_.when_readable([this] {
+    const auto alive = lifetime_.watch();
+    read_once();
+    if (!alive.expired() && on_frame_) await_input();
+  });
+}
+
+bool Connection::read_once() {
+  if (!on_frame_) return false;
+  std::array<char, 131072> block;
+  std::deque<os::Fd> unwanted;
+  const auto count = os::receive_some(socket_.fd(), block, unwanted);
+  if (!count) {
+    fail("the connection closed");
+    return false;
+  }
+  reader_.add({block.data(), *count});
+  const auto alive = lifetime_.watch();
+  while (!alive.expired() && on_frame_) {
+    std::optional<wire::Frame> frame;
+    try {
+      frame = reader_.next();
+    } catch (const std::length_error& error) {
+      fail(error.what());
+      return false;
+    }
+    if (!frame) return *count > 0;
+    const auto handler = on_frame_;
+    (*handler)(std::move(*frame));
+  }
+  return false;
+}
+
+void Connection::drain() {
+  while (read_once()) {
+  }
+}
+
+void Connection::fail(const std::string& reason) {
+  on_frame_.reset();
+  if (const auto handler = std::exchange(on_close_, nullptr)) handler(reason);
+}
+
+void Connection::send(std::shared_ptr<const std::string> bytes, std::vector<os::Fd> descriptors) {
+  outgoing_.push_back({std::move(bytes), std::move(descriptors)});
+  if (outgoing_.size() == 1) flush();
+}
+
+void Connection::flush() {
+  while (!outgoing_.empty()) {
+    Outgoing& next = outgoing_.front();
+    const auto count = os::send_some(socket_.fd(), std::string_view(*next.bytes).substr(next.sent),
+                                     next.descriptors);
+    // The reading side reports a peer that has gone, after all that it had sent.
+    if (!count) return outgoing_.clear();
+    if (*count == 0) return socket_.when_writable([this] { flush(); });
+    next.descriptors.clear();
+    next.sent += *count;
+    if (next.sent == next.bytes->size()) outgoing_.pop_front();
+  }
+}
+
+}  // namespace oarlock::link

@@ -1,0 +1,78 @@
+#pragma once
+
+#include "model/failure.hpp"
+#include "model/placement.hpp"
+#include "spec/options.hpp"
+
+// What is known about a job, as it is stored in the job's folder.
+namespace oarlock {
+
+using Time = std::chrono::sys_time<Seconds>;
+
+/// `lost` is never stored: it is what a reader makes of a job that has neither an end nor a lock.
+OARLOCK_ENUM(JobState, reserving, running, succeeded, failed, cancelled, lost)
+OARLOCK_ENUM(StartMode, cold, warm)
+
+struct Exit {
+  int code = 0;
+  /// Zero if the task exited.
+  int signal = 0;
+  uint64_t peak_memory = 0;
+  Seconds cpu_time{};
+  OARLOCK_FIELDS(code, signal, peak_memory, cpu_time)
+};
+
+struct TaskRecord {
+  std::string name;
+  std::optional<int> rank;
+  std::string host;
+  std::string address;
+  std::optional<int> pid;
+  std::optional<Exit> exit;
+  OARLOCK_FIELDS(name, rank, host, address, pid, exit)
+};
+
+struct AttemptRecord {
+  int number = 0;
+  Time started;
+  std::optional<Time> ended;
+  std::optional<StartMode> start;
+  std::string start_reason;
+  std::vector<Host> hosts;
+  std::vector<TaskRecord> tasks;
+  Cluster cluster;
+  std::optional<Failure> failure;
+  OARLOCK_FIELDS(number, started, ended, start, start_reason, hosts, tasks, cluster, failure)
+};
+
+/// How a run ended.
+struct Outcome {
+  JobState state = JobState::succeeded;
+  int exit_code = 0;
+  std::optional<Failure> failure;
+  int restarts = 0;
+  OARLOCK_FIELDS(state, exit_code, failure, restarts)
+};
+
+struct JobRecord {
+  JobSpec spec;
+  /// The options that made the spec.
+  std::vector<Setting> settings;
+  JobState state = JobState::reserving;
+  Time created;
+  std::optional<Time> ended;
+  std::optional<int> exit_code;
+  std::optional<Failure> failure;
+  int controller_pid = 0;
+  OARLOCK_FIELDS(spec, settings, state, created, ended, exit_code, failure, controller_pid)
+};
+
+/// A line of the job's history.
+struct JobEvent {
+  Time time;
+  std::string kind;
+  std::string message;
+  OARLOCK_FIELDS(time, kind, message)
+};
+
+}  // namespace oarlock

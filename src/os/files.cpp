@@ -1,0 +1,88 @@
+#include "os/files.hpp"
+
+#include <fcntl.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <system_error>
+
+namespace oarlock::os {
+namespace {
+
+struct flock whole_file_lock() {
+  struct flock lock{};
+  lock.l_type = F_WRLCK;
+  lock.l_whence = SEEK_SET;
+  return lock;
+}
+
+}  // namespace
+
+Fd open_file(const fs::path& path, int flags) {
+  const int fd = retry([&] { return open(path.c_str(), flags | O_CLOEXEC, 0666); });
+  if (fd < 0) throw_errno("cannot open " + path.string());
+  return Fd(fd);
+}
+
+Fd open_log(const fs::path& path) {
+  fs::create_directories(path.parent_path());
+  return open_file(path, O_WRONLY | O_CREAT | O_APPEND);
+}
+
+uint64_t file_size(int fd) {
+  struct stat status{};
+  if (fstat(fd, &status) != 0) throw_errno("fstat");
+  return status.st_size;
+}
+
+std::string read_file(const fs::path& path) { return read_to_end(open_file(path, O_RDONLY).get()); }
+
+std::optional<std::string> try_read_file(const fs::path& path) {
+  const Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!file) return std::nullopt;
+  try {
+    return read_to_end(file.get());
+  } catch (const std::system_error&) {
+    return std::nullopt;
+  }
+}
+
+void replace_file(const fs::path& path, std::string_view contents, Durability durability) {
+  const fs::path draft = path.string() + ".new";
+  try {
+    write_all(open_file(draft, O_WRONLY | O_CREAT | O_TRUNC).get(), contents);
+  } catch (const std::system_error& error) {
+    throw std::system_error(error.code(), "cannot write " + path.string());
+  }
+  if (durability == Durability::synced) sync(draft);
+  fs::rename(draft, path);
+  if (durability == Durability::synced) sync(path.parent_path());
+}
+
+void sync(const fs::path& path) {
+  if (fsync(open_file(path, O_RDONLY).get()) != 0) throw_errno("cannot flush " + path.string());
+}
+
+std::optional<Fd> try_lock(const fs::path& path) {
+  Fd file = open_file(path, O_RDWR | O_CREAT);
+  auto lock = whole_file_lock();
+  if (fcntl(file.get(), F_OFD_SETLK, &lock) == 0) return file;
+  if (errno != EAGAIN && errno != EACCES) throw_errno("cannot lock " + path.string());
+  return std::nullopt;
+}
+
+bool is_locked(const fs::path& path) {
+  const Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  auto lock = whole_file_lock();
+  return file && fcntl(file.get(), F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+}
+
+std::string random_hex(size_t digits) {
+  std::string text(digits, '\0');
+  if (retry([&] { return getrandom(text.data(), digits, 0); }) < 0) throw_errno("getrandom");
+  for (char& digit : text) digit = "0123456789abcdef"[digit & 15];
+  return text;
+}
+
+}  // namespace oarlock::os

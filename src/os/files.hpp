@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "os/fd.hpp"
+
+namespace oarlock {
+namespace fs = std::filesystem;
+}
+
+namespace oarlock::os {
+
+Fd open_file(const fs::path& path, int flags);
+/// Opens a file for appending, and makes it and its folders if need be.
+Fd open_log(const fs::path& path);
+uint64_t file_size(int fd);
+
+std::string read_file(const fs::path& path);
+/// For files that may vanish at any moment, such as those under /proc.
+std::optional<std::string> try_read_file(const fs::path& path);
+
+enum class Durability : uint8_t { cached, synced };
+
+/// Readers see the old contents or the new, never a mixture.
+void replace_file(const fs::path& path, std::string_view contents, Durability durability);
+
+/// Flushes a file, or a folder's entries, to the disk.
+void sync(const fs::path& path);
+
+/// The lock lasts as long as the descriptor, so the kernel frees it when its holder dies.
+std::optional<Fd> try_lock(const fs::path& path);
+/// Tests the lock without taking it, so that a look never turns a real taker away.
+bool is_locked(const fs::path& path);
+
+/// Lower-case hexadecimal digits from the kernel's generator.
+std::string random_hex(size_t digits);
+
+}  // namespace oarlock::os

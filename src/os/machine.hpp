@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace oarlock::os {
+
+std::string host_name();
+
+/// The cores that this process may use, given its affinity and any cgroup quota.
+int usable_cores();
+
+/// The GPUs that this process may use, as CUDA_VISIBLE_DEVICES names them. OARLOCK_GPUS stands in
+/// for the devices found under /dev.
+std::vector<std::string> gpus();
+
+/// Whether there is a GPU or another device that a framework might train on.
+bool has_accelerator();
+
+/// How many processes the kernel has killed for want of memory since it started.
+uint64_t out_of_memory_kills();
+
+}  // namespace oarlock::os

@@ -1,0 +1,117 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "spec/values.hpp"
+
+namespace oarlock {
+
+constexpr int max_tasks_per_job = 100'000;
+constexpr int max_tasks_per_host = 4096;
+
+/// What one task reserves. Zero means that it declares none.
+struct Resources {
+  double cpus = 0;
+  uint64_t memory = 0;
+  double gpus = 0;
+  OARLOCK_FIELDS(cpus, memory, gpus)
+};
+
+/// Ranked tasks train, services are stopped when they have finished, and an evaluator may go on.
+OARLOCK_ENUM(Duty, ranked, service, evaluator)
+
+struct Role {
+  std::string name;
+  int count = 1;
+  Duty duty = Duty::ranked;
+  Resources resources;
+  OARLOCK_FIELDS(name, count, duty, resources)
+};
+
+OARLOCK_ENUM(ProgramKind, script, module, executable)
+
+struct Program {
+  ProgramKind kind = ProgramKind::script;
+  std::string target;
+  std::vector<std::string> arguments;
+  /// Modules that the user vouches for, which the warm interpreter always imports.
+  std::vector<std::string> preload;
+  OARLOCK_FIELDS(kind, target, arguments, preload)
+};
+
+OARLOCK_ENUM(Until, all, lead)
+
+/// A program and the policies that it runs under.
+struct RunSpec {
+  Program program;
+  Until until = Until::all;
+  std::optional<int> max_restarts;
+  OARLOCK_FIELDS(program, until, max_restarts)
+};
+
+/// `automatic` is `job` until a task turns out to use TensorFlow.
+OARLOCK_ENUM(GpuVisibility, automatic, job, task)
+
+/// torchrun's choice of streams: 1 is standard output, 2 is standard error, 3 is both.
+struct StreamChoice {
+  int everyone = 0;
+  std::map<int, int> by_local_rank;
+  OARLOCK_FIELDS(everyone, by_local_rank)
+};
+
+/// Where output goes besides the job folder, which always gets all of it.
+struct OutputSpec {
+  std::string log_dir;
+  StreamChoice redirects;
+  StreamChoice tee;
+  /// Empty for all.
+  std::vector<int> shown_local_ranks;
+  OARLOCK_FIELDS(log_dir, redirects, tee, shown_local_ranks)
+};
+
+/// Addresses that the user fixed. Empty and zero leave the choice to Oarlock.
+struct Rendezvous {
+  std::string master_address;
+  int master_port = 0;
+  int start_port = 0;
+  std::string run_id;
+  OARLOCK_FIELDS(master_address, master_port, start_port, run_id)
+};
+
+struct JobSpec {
+  std::string name;
+  /// The lead's role, if there is one, comes first.
+  std::vector<Role> roles;
+  /// torchrun's ROLE_NAME for a job of workers alone. Empty if the job names its roles.
+  std::string label;
+  RunSpec run;
+  std::string working_folder;
+  /// Empty for the interpreter that Oarlock is installed in.
+  std::string python;
+  std::map<std::string, std::string> environment;
+  /// Variables that are passed on by name, and whose values are never written down.
+  std::vector<std::string> secret_variables;
+  std::string job_dir;
+  Seconds grace{30};
+  bool cold_start = false;
+  GpuVisibility gpu_visibility = GpuVisibility::automatic;
+  Rendezvous rendezvous;
+  OutputSpec output;
+  OARLOCK_FIELDS(name, roles, label, run, working_folder, python, environment, secret_variables,
+                 job_dir, grace, cold_start, gpu_visibility, rendezvous, output)
+};
+
+bool is_lead_role(std::string_view name);
+int task_count(const JobSpec& spec);
+
+/// Names become file names, so they hold only letters, digits, '.', '_' and '-'.
+bool is_valid_name(std::string_view name);
+void check_name(std::string_view name);
+
+/// The command as the user would type it.
+std::string display_command(const Program& program);
+
+}  // namespace oarlock

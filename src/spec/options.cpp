@@ -1,0 +1,184 @@
+#include "spec/options.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "spec/draft.hpp"
+
+namespace oarlock {
+namespace {
+
+using Text = const std::string&;
+
+int parse_port(Text text) { return parse_count(text, 0, 65535); }
+
+int parse_processes(const Draft& draft, Text text) {
+  const std::string word = lower_case(text);
+  if (word == "gpu" && draft.machine.gpus == 0)
+    refuse("'gpu' needs a GPU, and this machine has none");
+  if (word == "gpu" || (word == "auto" && draft.machine.gpus > 0)) return draft.machine.gpus;
+  if (word == "cpu" || word == "auto") return draft.machine.cores;
+  return parse_count(text, 1, max_tasks_per_host);
+}
+
+StreamChoice parse_streams(Text text) {
+  if (text.find(':') == text.npos) return {.everyone = parse_count(text, 0, 3)};
+  StreamChoice choice;
+  for (const auto& entry : split(text, ',')) {
+    const auto parts = split(entry, ':');
+    if (parts.size() != 2) refuse("'{}' is not LOCAL_RANK:STREAMS, such as 0:3", entry);
+    choice.by_local_rank[parse_count(parts[0], 0, max_tasks_per_host)] =
+        parse_count(parts[1], 0, 3);
+  }
+  return choice;
+}
+
+void add_variable(Draft& draft, Text text) {
+  const std::string name = text.substr(0, text.find('='));
+  if (name.empty()) refuse("the variable has no name; write NAME=VALUE or NAME");
+  draft.spec.environment.erase(name);
+  std::erase(draft.spec.secret_variables, name);
+  if (name == text) {
+    draft.spec.secret_variables.push_back(name);
+  } else {
+    draft.spec.environment[name] = text.substr(name.size() + 1);
+  }
+}
+
+void one_of(Text text, std::initializer_list<std::string> allowed) {
+  if (std::ranges::find(allowed, text) != allowed.end()) return;
+  refuse("Oarlock cannot honour '{}'; it takes: {}", text, join(allowed, ", "));
+}
+
+void no_effect(Draft& /*draft*/, Text /*text*/) {}
+void unsupported(Draft& /*draft*/, Text /*text*/) {
+  refuse("Oarlock cannot honour this torchrun option; leave it out");
+}
+
+constexpr std::string_view job = "Job";
+constexpr std::string_view tasks = "Tasks";
+constexpr std::string_view ending = "Ending and failing";
+constexpr std::string_view start = "Start";
+constexpr std::string_view from_torchrun = "From torchrun";
+constexpr auto torchrun = Origin::torchrun;
+
+// clang-format off
+constexpr auto options = std::to_array<Option>({
+  {"name", 'n', "NAME", job, "The job's name; one is made up when absent",
+   [](Draft& d, Text v) { check_name(v); d.spec.name = v; }},
+  {"env", 0, "K[=V]", job, "Set a variable, or pass one on without recording its value", add_variable},
+  {"python", 0, "EXE", job, "The tasks' interpreter",
+   [](Draft& d, Text v) { d.spec.python = v; }},
+  {"job-dir", 0, "FOLDER", job, "The program's output folder, passed to it as --job-dir",
+   [](Draft& d, Text v) { d.spec.job_dir = v; }},
+
+  {"nproc-per-node", 0, "N|gpu|cpu|auto", tasks, "Workers on each host",
+   [](Draft& d, Text v) { d.role("worker").count = parse_processes(d, v); }, torchrun},
+  {"workers", 'w', "N", tasks, "Workers in all (default 1)",
+   [](Draft& d, Text v) { d.role("worker").count = parse_count(v, 1, max_tasks_per_job); }},
+  {"ps", 'p', "N", tasks, "Parameter servers",
+   [](Draft& d, Text v) { d.role("ps").count = parse_count(v, 0, max_tasks_per_job); }},
+  {"role", 0, "NAME=COUNT[,cpus=C][,memory=M][,gpus=G]", tasks,
+   "Any role, repeatable; a bare NAME is torchrun's label for the workers",
+   [](Draft& d, Text v) { d.add_role(v); }, torchrun},
+  {"lead", 0, "chief|master", tasks, "What the lead's role is called",
+   [](Draft& d, Text v) { one_of(v, {"chief", "master"}); d.lead_name = v; }},
+  {"cpus", 'c', "C", tasks, "CPUs for each task; may be a fraction",
+   [](Draft& d, Text v) { d.resources.cpus = parse_amount(v); }},
+  {"memory", 0, "SIZE", tasks, "Memory for each task, such as 512M",
+   [](Draft& d, Text v) { d.resources.memory = parse_bytes(v); }},
+  {"gpus", 'g', "G", tasks, "GPUs for each task",
+   [](Draft& d, Text v) { d.resources.gpus = parse_amount(v); }},
+  {"gpu-visibility", 0, "job|task", tasks, "Whether a task sees the job's GPUs or only its own",
+   [](Draft& d, Text v) { d.spec.gpu_visibility = parse_enum<GpuVisibility>(v); }},
+  {"start-port", 0, "PORT", tasks, "Give the tasks consecutive ports from this one",
+   [](Draft& d, Text v) { d.spec.rendezvous.start_port = parse_port(v); }},
+
+  {"max-restarts", 0, "N", ending, "Restart the gang after any failure, N times in all",
+   [](Draft& d, Text v) { d.spec.run.max_restarts = parse_count(v, 0, 2'000'000'000); }, torchrun},
+  {"grace", 0, "TIME", ending, "Time between TERM and KILL (default 30s)",
+   [](Draft& d, Text v) { d.spec.grace = parse_duration(v); }},
+  {"until", 0, "all|lead", ending, "Whose exit ends the training (default all)",
+   [](Draft& d, Text v) { d.spec.run.until = parse_enum<Until>(v); }},
+
+  {"cold-start", 0, "", start, "Start every task as a fresh interpreter",
+   [](Draft& d, Text) { d.spec.cold_start = true; }},
+  {"preload", 0, "MODULE", start, "Import this module once, before the tasks fork; repeatable",
+   [](Draft& d, Text v) { d.spec.run.program.preload.push_back(v); }},
+
+  {"standalone", 0, "", from_torchrun, "Use a rendezvous of the job's own, as is the default",
+   [](Draft& d, Text) { d.static_rendezvous = false; }, torchrun},
+  {"nnodes", 0, "1", from_torchrun, "The number of hosts",
+   [](Draft&, Text v) { one_of(v, {"1", "1:1"}); }, torchrun},
+  {"node-rank", 0, "0", from_torchrun, "This host's index",
+   [](Draft&, Text v) { one_of(v, {"0"}); }, torchrun},
+  {"master-addr", 0, "HOST", from_torchrun, "MASTER_ADDR (default 127.0.0.1)",
+   [](Draft& d, Text v) { d.spec.rendezvous.master_address = v; }, torchrun},
+  {"local-addr", 0, "HOST", from_torchrun, "The same, on one machine",
+   [](Draft& d, Text v) { d.spec.rendezvous.master_address = v; }, torchrun},
+  {"master-port", 0, "PORT", from_torchrun, "MASTER_PORT (default: a free one)",
+   [](Draft& d, Text v) { d.spec.rendezvous.master_port = parse_port(v); }, torchrun},
+  {"rdzv-backend", 0, "static|c10d", from_torchrun, "With static, the endpoint is the master's address",
+   [](Draft& d, Text v) { one_of(v, {"static", "c10d"}); d.static_rendezvous &= v == "static"; }, torchrun},
+  {"rdzv-endpoint", 0, "HOST:PORT", from_torchrun, "See --rdzv-backend",
+   [](Draft& d, Text v) { d.endpoint = v; }, torchrun},
+  {"rdzv-id", 0, "ID", from_torchrun, "TORCHELASTIC_RUN_ID (default: the job's name)",
+   [](Draft& d, Text v) { d.spec.rendezvous.run_id = v; }, torchrun},
+  {"log-dir", 0, "FOLDER", from_torchrun, "Where --redirects and --tee write",
+   [](Draft& d, Text v) { d.spec.output.log_dir = v; }, torchrun},
+  {"redirects", 'r', "STREAMS", from_torchrun, "Keep streams off the terminal: 1 out, 2 error, 3 both, or 0:1,1:3",
+   [](Draft& d, Text v) { d.spec.output.redirects = parse_streams(v); }, torchrun},
+  {"tee", 't', "STREAMS", from_torchrun, "Write streams to --log-dir and the terminal",
+   [](Draft& d, Text v) { d.spec.output.tee = parse_streams(v); }, torchrun},
+  {"local-ranks-filter", 0, "0,1", from_torchrun, "Show only these local ranks",
+   [](Draft& d, Text v) {
+     d.spec.output.shown_local_ranks.clear();
+     for (const auto& rank : split(v, ',')) {
+       d.spec.output.shown_local_ranks.push_back(parse_count(rank, 0, max_tasks_per_host));
+     }
+   }, torchrun},
+  {"shutdown-timeout", 0, "TIME", from_torchrun, "The same as --grace",
+   [](Draft& d, Text v) { d.spec.grace = parse_duration(v); }, torchrun},
+  {"monitor-interval", 0, "TIME", from_torchrun, "Not needed: failures are noticed at once",
+   [](Draft&, Text v) { parse_duration(v); }, torchrun},
+  {"rdzv-conf", 0, "K=V,...", from_torchrun, "Not needed on one machine", no_effect, torchrun},
+  {"run-path", 0, "", from_torchrun, "Not needed: the script runs as __main__", no_effect, torchrun},
+  {"start-method", 0, "METHOD", from_torchrun, "Not needed: torchrun ignores it for scripts too",
+   [](Draft&, Text v) { one_of(v, {"spawn", "fork", "forkserver"}); }, torchrun},
+  {"logs-specs", 0, "NAME", "", "", [](Draft&, Text v) { one_of(v, {"default"}); }, torchrun},
+  {"event-log-handler", 0, "NAME", "", "", [](Draft&, Text v) { one_of(v, {"null"}); }, torchrun},
+  {"duplicate-stdout-filters", 0, "TEXT", "", "", unsupported, torchrun},
+  {"duplicate-stderr-filters", 0, "TEXT", "", "", unsupported, torchrun},
+  {"numa-binding", 0, "MODE", "", "", unsupported, torchrun},
+  {"signals-to-handle", 0, "SIGNALS", "", "", unsupported, torchrun},
+  {"virtual-local-rank", 0, "", "", "", unsupported, torchrun},
+});
+// clang-format on
+
+}  // namespace
+
+std::span<const Option> job_options() { return options; }
+
+const Option* find_option(std::string_view name) {
+  std::string hyphenated(name);
+  std::ranges::replace(hyphenated, '_', '-');
+  const auto* found = std::ranges::find(options, hyphenated, &Option::name);
+  return found != options.end() ? found : nullptr;
+}
+
+JobSpec make_spec(std::span<const Setting> settings, Program program, const MachineFacts& machine) {
+  Draft draft{.machine = machine};
+  draft.spec.run.program = std::move(program);
+  for (const auto& setting : settings) {
+    const Option* option = find_option(setting.option);
+    if (option == nullptr) refuse("unknown option --{}", setting.option);
+    try {
+      option->apply(draft, setting.value);
+    } catch (const std::invalid_argument& error) {
+      refuse("--{}: {}", option->name, error.what());
+    }
+  }
+  return draft.finish();
+}
+
+}  // namespace oarlock

@@ -1,0 +1,149 @@
+#include "store/job_folder.hpp"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+
+#include "os/environment.hpp"
+#include "wire/json.hpp"
+
+namespace oarlock::store {
+namespace {
+
+fs::path jobs_folder() { return home() / "jobs"; }
+
+std::string make_up_name(const Program& program) {
+  std::string stem = program.kind == ProgramKind::module ? program.target
+                                                         : fs::path(program.target).stem().string();
+  stem = stem.substr(0, 40);
+  return fmt::format("{}-{}", is_valid_name(stem) ? stem : "job", os::random_hex(6));
+}
+
+template <class Record>
+Record read_json(const fs::path& path) {
+  const std::string text = os::read_file(path);
+  try {
+    const Json json = parse_json(text);
+    if (const int format = json.value("format", job_format); format > job_format) {
+      throw std::runtime_error(
+          fmt::format("{} has format {}, and this Oarlock reads up to {}; upgrade Oarlock",
+                      path.string(), format, job_format));
+    }
+    return json.get<Record>();
+  } catch (const Json::exception& error) {
+    throw std::runtime_error(fmt::format("{} is damaged: {}", path.string(), error.what()));
+  } catch (const std::invalid_argument& error) {
+    throw std::runtime_error(fmt::format("{} is damaged: {}", path.string(), error.what()));
+  }
+}
+
+template <class Record>
+std::string versioned(const Record& record) {
+  Json json{{"format", job_format}};
+  json.update(Json(record));
+  return to_text(json, 1) + "\n";
+}
+
+}  // namespace
+
+fs::path home() {
+  if (const auto chosen = os::variable("OARLOCK_HOME"); chosen && !chosen->empty())
+    return fs::absolute(*chosen);
+  const auto user = os::variable("HOME");
+  if (!user || user->empty())
+    refuse("neither OARLOCK_HOME nor HOME is set; set OARLOCK_HOME to a folder for jobs");
+  return fs::path(*user) / ".local/share/oarlock";
+}
+
+HeldJob JobFolder::create(JobRecord& record) {
+  const bool named = !record.spec.name.empty();
+  const JobFolder draft(jobs_folder() / (".new-" + os::random_hex(12)));
+  const auto discard = [&] {
+    std::error_code ignored;
+    fs::remove_all(draft.path_, ignored);
+  };
+  try {
+    fs::create_directories(jobs_folder());
+    if (mkdir(draft.path_.c_str(), S_IRWXU) != 0) os::throw_errno("mkdir");
+    auto lock = os::try_lock(draft.path_ / "lock");
+    fs::create_directory(draft.path_ / "attempts");
+    while (lock) {
+      if (!named) record.spec.name = make_up_name(record.spec.run.program);
+      draft.write_record(record);
+      // A rename never replaces a folder that holds files, so of two takers of a name one wins.
+      const fs::path path = jobs_folder() / record.spec.name;
+      if (std::rename(draft.path_.c_str(), path.c_str()) == 0)
+        return {JobFolder(path), std::move(*lock)};
+      if (errno != ENOTEMPTY && errno != EEXIST) os::throw_errno("rename");
+      if (named) break;
+    }
+  } catch (const std::system_error& error) {
+    discard();
+    refuse("cannot keep jobs in {}: {}; set OARLOCK_HOME to a folder that you can write to",
+           home().string(), error.code().message());
+  }
+  discard();
+  refuse("a job named {} exists already; choose another name", record.spec.name);
+}
+
+std::optional<JobFolder> JobFolder::find(const std::string& name) {
+  if (!is_valid_name(name) || !fs::is_directory(jobs_folder() / name)) return std::nullopt;
+  return JobFolder(jobs_folder() / name);
+}
+
+JobFolder JobFolder::open(const std::string& name) {
+  if (auto found = find(name)) return std::move(*found);
+  std::vector<std::string> names;
+  for (const auto& job : all()) names.push_back(job.name());
+  refuse("there is no job named {}{}; `oarlock jobs list` shows them all", name,
+         suggestion(name, names));
+}
+
+std::vector<JobFolder> JobFolder::all() {
+  std::vector<JobFolder> jobs;
+  if (!fs::exists(jobs_folder())) return jobs;
+  for (const auto& entry : fs::directory_iterator(jobs_folder())) {
+    if (entry.is_directory() && is_valid_name(entry.path().filename().string()))
+      jobs.push_back(JobFolder(entry.path()));
+  }
+  return jobs;
+}
+
+fs::path JobFolder::log(int attempt, const std::string& task) const {
+  return path_ / "logs" / fmt::format("attempt-{}", attempt) / (task + ".log");
+}
+
+JobRecord JobFolder::read_record() const {
+  auto record = read_json<JobRecord>(path_ / "job.json");
+  if (record.ended || os::is_locked(path_ / "lock")) return record;
+  // It may have ended between the two looks.
+  record = read_json<JobRecord>(path_ / "job.json");
+  if (!record.ended) record.state = JobState::lost;
+  return record;
+}
+
+std::vector<AttemptRecord> JobFolder::read_attempts() const {
+  std::vector<AttemptRecord> attempts;
+  for (const auto& entry : fs::directory_iterator(path_ / "attempts")) {
+    // These are written without a flush, so a power cut can leave one empty.
+    if (entry.path().extension() != ".json" || entry.file_size() == 0) continue;
+    attempts.push_back(read_json<AttemptRecord>(entry.path()));
+  }
+  std::ranges::sort(attempts, {}, &AttemptRecord::number);
+  return attempts;
+}
+
+void JobFolder::write_record(const JobRecord& record) const {
+  os::replace_file(path_ / "job.json", versioned(record), os::Durability::synced);
+}
+
+void JobFolder::write_attempt(const AttemptRecord& attempt) const {
+  os::replace_file(path_ / "attempts" / fmt::format("{}.json", attempt.number), versioned(attempt),
+                   os::Durability::cached);
+}
+
+void JobFolder::append_event(const JobEvent& event) const {
+  os::write_all(os::open_log(path_ / "events.jsonl").get(), to_text(event) + "\n");
+}
+
+}  // namespace oarlock::store

@@ -1,0 +1,50 @@
+#pragma once
+
+#include "model/record.hpp"
+#include "os/files.hpp"
+
+namespace oarlock::store {
+
+/// The version of the job folder's layout and of every file in it; see docs/formats.md.
+constexpr int job_format = 1;
+
+/// $OARLOCK_HOME, or its default.
+fs::path home();
+
+struct HeldJob;
+
+/// One job's files. Only the holder of the lock writes them; anyone may read.
+class JobFolder {
+ public:
+  /// The folder appears whole or not at all. An empty name in the record is replaced by a made-up
+  /// one.
+  static HeldJob create(JobRecord& record);
+  static std::optional<JobFolder> find(const std::string& name);
+  /// Refuses an unknown name, and suggests the nearest.
+  static JobFolder open(const std::string& name);
+  static std::vector<JobFolder> all();
+
+  const fs::path& path() const { return path_; }
+  std::string name() const { return path_.filename(); }
+  fs::path log(int attempt, const std::string& task) const;
+
+  /// A job with no end and no controller is read as lost.
+  JobRecord read_record() const;
+  std::vector<AttemptRecord> read_attempts() const;
+
+  void write_record(const JobRecord& record) const;
+  void write_attempt(const AttemptRecord& attempt) const;
+  void append_event(const JobEvent& event) const;
+
+ private:
+  explicit JobFolder(fs::path path) : path_(std::move(path)) {}
+
+  fs::path path_;
+};
+
+struct HeldJob {
+  JobFolder folder;
+  os::Fd lock;
+};
+
+}  // namespace oarlock::store
