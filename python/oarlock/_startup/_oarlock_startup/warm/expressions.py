@@ -26,6 +26,8 @@ class Evaluator(ABC):
         self.sources = sources
         # False inside code that may or may not run.
         self.certain = True
+        # Methods are trusted by name, until one of the user's classes has one of that name.
+        self.trusted_methods = set(harmless.METHODS)
         self._task_variables = task_variables
 
     @abstractmethod
@@ -164,7 +166,7 @@ class Evaluator(ABC):
         keywords = {item.arg or "**": self.evaluate(item.value, scope) for item in node.keywords}
         if any(isinstance(argument, ast.Starred) for argument in node.args):
             arguments = [Data() for _ in map(self.let_go, arguments)]
-        if isinstance(owner, Known | Data) and method in harmless.METHODS:
+        if isinstance(owner, Known | Data) and method in self.trusted_methods:
             self._pass_to_harmless_code([*arguments, *keywords.values()])
             match owner, _known(arguments):
                 case Known(PurePath() as path), list(known) if (

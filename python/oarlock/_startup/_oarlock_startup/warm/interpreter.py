@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import array
+import atexit
 import gc
 import json
 import os
@@ -77,6 +78,8 @@ def _serve(
     modules = held.modules()
     # A task's collections then skip the preloaded objects, and so do not copy their pages.
     gc.freeze()
+    # Or what they refer to, `__main__` included, would never be finalised, nor its files flushed.
+    atexit.register(gc.unfreeze)
     wire.send(agent, {"type": "warm_ready", "reason": description})
 
     channel = None

@@ -204,6 +204,7 @@ class Walker(Evaluator):
         self.run(node.body, body)
         if "__init_subclass__" in body.names:
             raise NotKnownHarmlessError(f"defines {node.name}.__init_subclass__")
+        self.trusted_methods -= body.names.keys()
         methods = [body.names[name] for name in _CONSTRUCTORS if name in body.names]
         constructors = tuple(Function(m.node, scope) for m in methods if isinstance(m, Function))
         plain = len(constructors) == len(methods) and all(

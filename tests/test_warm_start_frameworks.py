@@ -1,0 +1,176 @@
+"""The warm and cold comparison for each library on the tested list."""
+
+import json
+
+import pytest
+
+from warm_comparison import compare, install, run_once
+
+
+def test_the_smaller_libraries(oarlock):
+    program = """
+        import io, os, warnings
+        import cloudpickle, h5py, oarlock, psutil, typing_extensions, yaml
+        import numpy as np
+        import pandas as pd
+        import safetensors.numpy
+        from PIL import Image
+        from scipy import stats
+        print(os.environ.get("KMP_INIT_AT_FORK"))
+        from sklearn.datasets import load_digits
+        from sklearn.cluster import KMeans
+        from tqdm.auto import tqdm
+
+        print(os.environ.get("KMP_INIT_AT_FORK"), warnings.filters)
+        pixels, digits = load_digits(return_X_y=True)
+        print(round(KMeans(10, random_state=0).fit(pixels).inertia_), stats.norm.cdf(1))
+        print(pd.Series(digits).value_counts().to_dict(), np.linalg.norm(pixels @ pixels.T))
+        print(cloudpickle.loads(cloudpickle.dumps(lambda: yaml.dump({"a": [1]})))())
+        print(safetensors.numpy.save({"x": np.ones(2)}), Image.new("L", (2, 2)).tobytes())
+        with h5py.File(io.BytesIO(), "w") as file:
+            print(file.create_dataset("x", data=digits)[:3])
+        print(psutil.Process().pid == os.getpid(), typing_extensions.Self)
+        print(sum(tqdm(range(3), bar_format="{n}/{total}", mininterval=60)))
+    """
+    outcome = compare(oarlock, program, env={"OMP_NUM_THREADS": "2"})
+    assert "sklearn, tqdm" in outcome.reason
+
+
+def test_distributed_training_with_loader_workers(oarlock):
+    files = {
+        "model.py": """
+            from torch import nn
+
+            class Net(nn.Linear):
+                def __init__(self):
+                    super().__init__(4, 1)
+        """,
+        "train.py": """
+            import os, random
+            os.environ["TORCH_CPP_LOG_LEVEL"] = "ERROR"
+            import numpy as np
+            import torch
+            import torch.distributed as dist
+            from model import Net
+
+            class Rows(torch.utils.data.Dataset):
+                def __len__(self):
+                    return 8
+
+                def __getitem__(self, index):
+                    return torch.rand(4) + np.random.rand() + random.random()
+
+            if __name__ == "__main__":
+                os.environ["MASTER_ADDR"] = "127.0.0.1"
+                os.environ["TOKENIZERS_PARALLELISM"] = "false"
+                dist.init_process_group("gloo")
+                for seed in torch.manual_seed, np.random.seed, random.seed:
+                    seed(dist.get_rank())
+                model = torch.nn.parallel.DistributedDataParallel(Net())
+                optimizer = torch.optim.Adam(model.parameters())
+                print(torch.rand(1), np.random.rand(), random.random(), torch.get_num_threads())
+                for method in "fork", "spawn":
+                    for rows in torch.utils.data.DataLoader(
+                        Rows(), batch_size=4, num_workers=1, multiprocessing_context=method
+                    ):
+                        model(rows).sum().backward()
+                        optimizer.step()
+                    print(method, model.module.weight.tolist())
+                dist.destroy_process_group()
+        """,
+    }
+    outcome = compare(oarlock, files, "-w", 2, "train.py")
+    assert outcome.reason == "preloaded numpy, torch, torch._dynamo"
+
+
+def test_a_threaded_operation_at_import_runs_after_the_fork(oarlock):
+    files = {
+        "table.py": "import torch\nTABLE = (torch.ones(512, 512) @ torch.ones(512, 512)).exp2()",
+        "train.py": """
+            import table, torch
+            print(torch.get_num_threads(), (torch.ones(2**22) * 2).sum(), table.TABLE.shape)
+        """,
+    }
+    outcome = compare(oarlock, files, env={"OMP_NUM_THREADS": "2"})
+    assert outcome.stdout[0].startswith("[worker-0] 2 ")
+
+
+def test_an_interpreter_whose_thread_pool_has_started_is_not_forked(oarlock):
+    env = install(oarlock, {"eager.py": "import torch\n(torch.ones(2**22) * 2).sum()"})
+    oarlock.write("train.py", "import eager, torch\nprint((torch.ones(2**22) * 2).sum().item())")
+    arguments = "--preload", "eager", "train.py"
+    outcome = run_once(oarlock, "job", *arguments, env=env | {"OMP_NUM_THREADS": "2"})
+    assert (outcome.start, outcome.stdout) == ("cold", ["[worker-0] 8388608.0"])
+    assert "started a thread" in outcome.reason
+
+
+@pytest.mark.parametrize(
+    ("setting", "reason"),
+    [
+        ('os.environ["TORCHDYNAMO_VERBOSE"] = "1"', "it reads TORCHDYNAMO_VERBOSE"),
+        ('os.environ["torchdynamo_verbose".upper()] = "1"', "the program may change any variable"),
+    ],
+    ids=["literal", "computed"],
+)
+def test_a_lazy_part_sees_a_setting_made_after_the_import(oarlock, setting, reason):
+    program = f"""
+        import os, torch
+        torch.manual_seed(0)
+        {setting}
+        torch.optim.SGD([torch.ones(1)])
+        print(torch._dynamo.config.verbose)
+    """
+    oarlock.write("train.py", program)
+    outcome = run_once(oarlock, "job", "train.py")
+    assert (outcome.start, outcome.stdout) == ("warm", ["[worker-0] True"])
+    assert outcome.reason.startswith(f"preloaded torch; torch._dynamo not preloaded: {reason}")
+
+
+def test_preload_can_name_a_lazy_part(oarlock):
+    program = """
+        import importlib, sys
+        torch = importlib.import_module("torch")
+        print("torch._dynamo" in sys.modules, torch.optim.SGD([torch.ones(1)]).defaults["lr"])
+    """
+    oarlock.write("train.py", program)
+    outcome = run_once(oarlock, "job", "--preload", "torch._dynamo", "train.py")
+    assert (outcome.start, outcome.stdout) == ("warm", ["[worker-0] True 0.001"])
+
+
+def test_unseeded_draws_differ_between_ranks(oarlock):
+    program = """
+        import json, random
+        import numpy.random, tensorflow as tf, torch
+        print(json.dumps([
+            random.random(),
+            numpy.random.rand(),
+            torch.rand(1, dtype=torch.float64).item(),
+            float(tf.random.uniform([], dtype=tf.float64)),
+            float(tf.random.get_global_generator().uniform([], dtype=tf.float64)),
+            float(tf.keras.random.uniform([], dtype="float64")),
+        ]))
+    """
+    oarlock.write("train.py", program)
+    outcome = run_once(oarlock, "job", "-w", 3, "train.py")
+    assert outcome.start == "warm"
+    draws = [draw for line in outcome.stdout for draw in json.loads(line.partition(" ")[2])]
+    assert len(set(draws)) == 3 * 6
+
+
+def test_tensorflow_and_keras(oarlock):
+    program = """
+        import os, sys
+        print("before the import", file=sys.stderr)
+        os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
+        import keras
+        import tensorflow as tf
+
+        tf.config.threading.set_inter_op_parallelism_threads(1)
+        keras.utils.set_random_seed(0)
+        model = keras.Sequential([keras.Input([3]), keras.layers.Dense(1)])
+        model.compile("adam", "mse")
+        rows = tf.data.Dataset.from_tensor_slices((tf.random.normal([8, 3]), tf.ones([8, 1])))
+        print(model.fit(rows.batch(4), epochs=2, verbose=0).history)
+        tf.get_logger().warning("through a handler made at import")
+    """
+    assert compare(oarlock, program).reason == "preloaded keras, tensorflow"

@@ -1,0 +1,59 @@
+"""Runs one program warm and cold, and checks that nobody could tell the difference."""
+
+import difflib
+import re
+from dataclasses import dataclass
+
+# The time and thread in the log lines of TensorFlow and PyTorch's C++.
+NATIVE_LOG_STAMP = re.compile(r"[IWE]\d{3,4} [\d:.]+ +\d* ?")
+TASK_LINE = re.compile(r"^\[[a-z]+-\d+\] .*$", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    start: str
+    reason: str
+    stdout: list[str]
+    stderr: list[str]
+
+
+def task_lines(text):
+    """Each task's lines in their own order, one task after another."""
+    lines = TASK_LINE.findall(NATIVE_LOG_STAMP.sub("", text))
+    return sorted(lines, key=lambda line: line.partition(" ")[0])
+
+
+def run_once(oarlock, name, *arguments, **options):
+    result = oarlock.run("--name", name, *arguments, **options)
+    job = oarlock.describe(name)
+    return Outcome(
+        job["start"], job["start_reason"], task_lines(result.stdout), task_lines(result.stderr)
+    )
+
+
+def assert_same(default, cold):
+    assert default == cold, "\n".join(difflib.unified_diff(cold, default, "cold", "default"))
+
+
+def compare(oarlock, files, *arguments, start="warm", **options):
+    """Returns the outcome without `--cold-start`. `arguments` default to train.py."""
+    for name, text in ({"train.py": files} if isinstance(files, str) else files).items():
+        oarlock.write(name, text)
+    arguments = arguments or ("train.py",)
+    default = run_once(oarlock, "default", *arguments, **options)
+    assert default.start == start, default.reason
+    cold = run_once(oarlock, "cold", "--cold-start", *arguments, **options)
+    assert cold.start == "cold"
+    assert_same(default.stdout, cold.stdout)
+    assert_same(default.stderr, cold.stderr)
+    assert_same(task_lines(oarlock.logs("default")), task_lines(oarlock.logs("cold")))
+    assert default.stdout, "the program printed nothing to compare"
+    return default
+
+
+def install(oarlock, files):
+    """Makes libraries that look installed, and returns the environment that finds them."""
+    (oarlock.cwd / "site-packages" / "libraries-1.0.dist-info").mkdir(parents=True)
+    for name, text in files.items():
+        oarlock.write(f"site-packages/{name}", text)
+    return {"PYTHONPATH": str(oarlock.cwd / "site-packages")}
