@@ -1,6 +1,7 @@
 """The warm and cold comparison for each library on the tested list."""
 
 import json
+import sys
 
 import pytest
 
@@ -34,6 +35,23 @@ def test_the_smaller_libraries(oarlock):
     """
     outcome = compare(oarlock, program, env={"OMP_NUM_THREADS": "2"})
     assert "sklearn, tqdm" in outcome.reason
+
+
+def test_matplotlib_with_a_backend_chosen_between_its_imports(oarlock):
+    program = """
+        import hashlib, io
+        import matplotlib
+        matplotlib.use("svg")
+        import matplotlib.pyplot as plt
+        import numpy
+
+        plt.plot(numpy.arange(3))
+        plt.savefig(image := io.BytesIO(), format="png")
+        print(matplotlib.get_backend(), hashlib.sha256(image.getvalue()).hexdigest())
+    """
+    # The first import on a machine builds a font cache, and may say so.
+    oarlock.spawn(sys.executable, "-c", "import matplotlib.pyplot").wait()
+    assert compare(oarlock, program).reason == "preloaded matplotlib, numpy"
 
 
 def test_distributed_training_with_loader_workers(oarlock):

@@ -31,8 +31,12 @@ def run_once(oarlock, name, *arguments, **options):
     )
 
 
+def logged_lines(oarlock, name):
+    return NATIVE_LOG_STAMP.sub("", oarlock.logs(name)).splitlines()
+
+
 def assert_same(default, cold):
-    assert default == cold, "\n".join(difflib.unified_diff(cold, default, "cold", "default"))
+    assert default == cold, "\n".join(difflib.unified_diff(cold, default, "cold", "default", n=1))
 
 
 def compare(oarlock, files, *arguments, start="warm", **options):
@@ -46,7 +50,8 @@ def compare(oarlock, files, *arguments, start="warm", **options):
     assert cold.start == "cold"
     assert_same(default.stdout, cold.stdout)
     assert_same(default.stderr, cold.stderr)
-    assert_same(task_lines(oarlock.logs("default")), task_lines(oarlock.logs("cold")))
+    # Tracebacks are only in the logs, where the two streams interleave by chance.
+    assert_same(*(sorted(logged_lines(oarlock, name)) for name in ("default", "cold")))
     assert default.stdout, "the program printed nothing to compare"
     return default
 

@@ -51,6 +51,7 @@ FUNCTIONS = frozenset(COMPUTED_FUNCTIONS).union(
     _within("logging", "Formatter NullHandler StreamHandler FileHandler basicConfig getLogger"),
     _within("logging", "debug error info warning"),
     _within("math", "ceil exp floor log log2 log10 pow sqrt"),
+    _within("matplotlib", "use"),
     _within("os", "cpu_count environ.copy environ.get environ.items environ.keys getenv getpid"),
     _within("os", "listdir makedirs"),
     _within("os.path", "exists expanduser isdir isfile relpath split splitext"),

@@ -11,6 +11,7 @@ TESTED = HEAVY | {
     "PIL",
     "cloudpickle",
     "h5py",
+    "matplotlib",
     "oarlock",
     "psutil",
     "safetensors",
