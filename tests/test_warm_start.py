@@ -282,6 +282,19 @@ def test_what_an_import_does_happens_at_the_import(oarlock):
     assert outcome.reason == "preloaded numpy, chatty"
 
 
+def test_a_module_behind_a_cached_lazy_attribute_is_handed_over(oarlock):
+    package = """
+        def __getattr__(name):
+            if name != "Thing":
+                raise AttributeError(name)
+            from lazy.inner import Thing
+            return globals().setdefault(name, Thing)
+    """
+    env = install(oarlock, {"lazy/__init__.py": package, "lazy/inner.py": "class Thing: ..."})
+    program = "import lazy, sys\nfrom lazy import Thing\nprint(sys.modules[Thing.__module__])"
+    compare(oarlock, program, "--preload", "lazy", "train.py", env=env)
+
+
 def test_preload_loads_what_the_scan_cannot_reach(oarlock):
     env = install(oarlock, {"stamp.py": "import os\nPID = os.getpid()"})
     oarlock.write("train.py", "import os\nprint(__import__('stamp').PID != os.getpid())")

@@ -37,6 +37,12 @@ class _Held:
                 namespace = getattr(sys.modules.get(parent), "__dict__", {})
                 if child in namespace and namespace[child] is module:
                     self._attributes.append((namespace, child, namespace.pop(child)))
+        # If not, the statement finds all that it needs without a finder: a cached attribute, say.
+        step = recording.step
+        present = getattr(sys.modules.get(step.module), "__dict__", {})
+        self.will_be_sought = step.module in self.modules or any(
+            f"{step.module}.{name}" in self.modules and name not in present for name in step.names
+        )
 
     def release(self) -> None:
         sys.modules.update(self.modules)
@@ -64,44 +70,45 @@ class HeldImports:
         self, imports: list[Recording], extras: list[Recording], on_import: Callable[[], None]
     ) -> None:
         # Newest first, so that each module's parent is still in sys.modules when it is hidden.
-        self._extras = [_Held(recording) for recording in reversed(extras)][::-1]
-        held = [_Held(recording) for recording in reversed(imports)][::-1]
-        self._imports = [entry for entry in held if entry.modules]
+        held = [_Held(recording) for recording in reversed(imports + extras)][::-1]
+        self.modules = {name: module for entry in held for name, module in entry.modules.items()}
+        # Each group is released at once, and the first when the task starts.
+        self._groups: list[list[_Held]] = [[]]
+        for index, entry in enumerate(held):
+            if index < len(imports) and entry.will_be_sought:
+                self._groups.append([])
+            self._groups[-1].append(entry)
         self._on_import = on_import
 
     def hand_over(self) -> None:
         """Called in each task, once it has its own environment and output."""
         sys.meta_path.insert(0, self)
-        self._release(0)
-
-    def modules(self) -> dict[str, ModuleType]:
-        return {
-            name: module
-            for entry in self._imports + self._extras
-            for name, module in entry.modules.items()
-        }
+        self._release(1)
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if not any(name in entry.modules for entry in self._imports + self._extras):
-            return None
-        return ModuleSpec(name, self)  # type: ignore[arg-type]
+        return ModuleSpec(name, self) if self._groups_up_to(name) else None  # type: ignore[arg-type]
 
     def create_module(self, spec: ModuleSpec) -> None:
         """Python makes an empty module, and returns whatever has replaced it in `sys.modules`."""
 
     def exec_module(self, module: ModuleType) -> None:
-        holders = (n for n, held in enumerate(self._imports, 1) if module.__name__ in held.modules)
-        self._release(next(holders, len(self._imports)))
+        self._release(self._groups_up_to(module.__name__))
+
+    def _groups_up_to(self, name: str) -> int:
+        for count, group in enumerate(self._groups, 1):
+            if any(name in entry.modules for entry in group):
+                return count
+        return 0
 
     def _release(self, count: int) -> None:
-        released, self._imports = self._imports[:count], self._imports[count:]
-        if not self._imports:
-            released, self._extras = released + self._extras, []
+        released, self._groups = self._groups[:count], self._groups[count:]
+        if not self._groups:
             sys.meta_path.remove(self)
-        for entry in released:
-            entry.release()
+        for group in released:
+            for entry in group:
+                entry.release()
         self._on_import()
 
 

@@ -75,7 +75,6 @@ def _serve(
     except Exception as error:
         _refuse(agent, f"preloading failed: {type(error).__name__}: {error}")
     held = HeldImports(preloader.imports, preloader.extras, on_import)
-    modules = held.modules()
     # A task's collections then skip the preloaded objects, and so do not copy their pages.
     gc.freeze()
     # Or what they refer to, `__main__` included, would never be finalised, nor its files flushed.
@@ -89,7 +88,7 @@ def _serve(
             wire.send(agent, {"type": "warm_stale"})
             os._exit(0)
         channel = _fork_tasks(agent, channels)
-    become_task(socket.socket(fileno=channel), agent_pid, modules)
+    become_task(socket.socket(fileno=channel), agent_pid, held.modules)
     replay(startup_output)
     held.hand_over()
     gc.enable()

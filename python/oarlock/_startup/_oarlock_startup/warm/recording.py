@@ -20,6 +20,7 @@ from .steps import ImportLibrary
 class Recording:
     """What one import did that a program could notice."""
 
+    step: ImportLibrary
     modules: dict[str, ModuleType] = field(default_factory=dict)
     # Top-level modules that it looked for, whether or not they exist.
     sought: set[str] = field(default_factory=set)
@@ -32,7 +33,7 @@ class Recording:
 
 
 def record_import(step: ImportLibrary) -> Recording:
-    recording = Recording()
+    recording = Recording(step)
     modules, variables, filters = set(sys.modules), dict(os.environ), list(warnings.filters)
     printed = {descriptor: os.fstat(descriptor).st_size for descriptor in (1, 2)}
     with _noting_reads(recording.variables_read), _noting_searches(recording.sought):
