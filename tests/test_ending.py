@@ -20,6 +20,11 @@ OUTLIVE_TERM = """
 """
 
 
+def wait_for_exit(oarlock, task):
+    pid = wait_until(lambda: tasks_of(oarlock.describe("job"))[task]["pid"], f"{task} to start")
+    wait_until(lambda: not is_alive(pid), f"{task} to exit")
+
+
 def test_job_waits_for_every_ranked_task(oarlock):
     script = write_gang_script(
         oarlock,
@@ -33,7 +38,7 @@ def test_job_waits_for_every_ranked_task(oarlock):
     )
     job = oarlock.start("-n", "job", "-w", 2, script)
     job.wait_for("ready", count=2)
-    wait_until(lambda: tasks_of(oarlock.describe("job"))["worker-0"]["exit"], "the lead to exit")
+    wait_for_exit(oarlock, "worker-0")
     announce(oarlock, "lead-gone")
     result = job.wait()
     assert (result.returncode, result.lines("worker-1")) == (0, ["ready", "finished"])
@@ -78,7 +83,7 @@ def test_evaluator_is_given_time_after_training(oarlock):
         "-n", "job", "--role", "chief=1", "--role", "evaluator=1", "--grace", 0.1, script
     )
     job.wait_for("ready", count=2)
-    wait_until(lambda: tasks_of(oarlock.describe("job"))["chief-0"]["exit"], "the chief to exit")
+    wait_for_exit(oarlock, "chief-0")
     announce(oarlock, "chief-gone")
     result = job.wait()
     assert (result.returncode, result.lines("evaluator-0")) == (0, ["ready", "evaluated"])

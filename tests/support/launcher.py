@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 import sys
 import textwrap
 from pathlib import Path
@@ -63,13 +64,13 @@ class Launcher:
         return self.cli("run", *args, **options)
 
     def jobs(self):
-        return json.loads(self.cli("jobs", "list", "--json").stdout)
+        return json.loads(self._query("list", "--json"))
 
     def describe(self, job):
-        return json.loads(self.cli("jobs", "describe", job, "--json").stdout)
+        return json.loads(self._query("describe", job, "--json"))
 
     def logs(self, name, *args):
-        return self.cli("jobs", "logs", name, *args).stdout
+        return self._query("logs", name, *args)
 
     def processes(self):
         return processes_with("OARLOCK_HOME", self.home)
@@ -87,6 +88,12 @@ class Launcher:
         finally:
             for command in self._commands:
                 command.close()
+
+    def _query(self, *args):
+        """Kept out of the transcript, which a test that polls would otherwise flood."""
+        argv = [BINARY, "jobs", *map(str, args)]
+        output = subprocess.check_output(argv, cwd=self.cwd, env=self.env, timeout=TIMEOUT)
+        return output.decode(errors="replace")
 
     def _track(self, kind, argv, env, **options):
         argv = [str(argument) for argument in argv]
