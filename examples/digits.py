@@ -59,11 +59,8 @@ def accuracy(model: nn.Module, dataset: TensorDataset) -> float:
     return correct.item() / len(dataset)
 
 
-def main() -> None:
-    arguments = parse_arguments()
-    dist.init_process_group("gloo")
+def train_and_score(arguments: argparse.Namespace) -> None:
     torch.manual_seed(0)
-
     train, held_out = load_datasets()
     sampler = DistributedSampler(train)
     batches = DataLoader(train, batch_size=arguments.batch_size, sampler=sampler)
@@ -81,6 +78,14 @@ def main() -> None:
     score = accuracy(network, held_out)
     if dist.get_rank() == 0:
         print(f"held-out accuracy: {score:.1%}")
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    dist.init_process_group("gloo")
+    train_and_score(arguments)
+    # The model must be gone by now. As the group's last owner it would join Gloo's threads while
+    # holding the GIL, which they need to release a tensor, and PyTorch 2.13 would deadlock.
     dist.destroy_process_group()
 
 
