@@ -25,6 +25,8 @@ need(nlohmann_json_FOUND nlohmann-json3-dev nlohmann_json)
 find_package(CLI11 2.1 QUIET)
 need(CLI11_FOUND libcli11-dev cli11)
 need_header(asio asio.hpp libasio-dev asio)
+need_header(xxhash xxhash.h libxxhash-dev xxhash)
+need_header(protozero protozero/pbf_writer.hpp libprotozero-dev protozero)
 
 if(OARLOCK_TESTS)
   find_package(GTest QUIET CONFIG)

@@ -30,27 +30,24 @@ class Agent {
   void obey(Prepare& plan) {
     const int number = plan.attempt;
     try {
-      attempt_.emplace(loop_, uplink_, launcher_.value(), std::move(plan));
+      attempt_.emplace(loop_, uplink_, launcher_.value(), buffers_, std::move(plan),
+                       [this] { try_clear(); });
     } catch (const std::runtime_error& error) {
       uplink_.tell(SetupFailed{number, error.what()});
       uplink_.tell(Cleared{number});
     }
   }
 
-  void obey(Start& order) {
-    if (attempt_ && attempt_->number() == order.attempt) attempt_->start(std::move(order.gang));
+  void obey(OutputShown& shown) {
+    if (uplink_.confirm(shown.bytes) && attempt_) attempt_->on_window_open();
   }
 
-  void obey(const Stop& order) {
-    // A task that has already ended did so by itself.
-    reap();
-    if (!attempt_ || attempt_->number() != order.attempt) return;
-    attempt_->stop(order);
-    try_clear();
-  }
-
-  void obey(const OutputShown& shown) {
-    if (uplink_.confirm(shown.bytes) && attempt_) attempt_->resume_output();
+  template <class Order>
+  void obey(Order& order) {
+    // A task that has already ended did so by itself, and was not stopped.
+    if (std::is_same_v<Order, Stop>) reap();
+    if (attempt_ && attempt_->number() == order.attempt) attempt_->obey(order);
+    if (std::is_same_v<Order, Stop>) try_clear();
   }
 
   void reap() {
@@ -62,15 +59,16 @@ class Agent {
   }
 
   void try_clear() {
-    if (!attempt_ || !attempt_->try_clear()) return;
-    const int number = attempt_->number();
+    const auto cleared = attempt_ ? attempt_->try_clear() : std::nullopt;
+    if (!cleared) return;
     attempt_.reset();
-    uplink_.tell(Cleared{number});
+    uplink_.tell(*cleared);
   }
 
   link::Loop& loop_;
   Uplink uplink_;
   std::optional<Launcher> launcher_;
+  SaveBuffers buffers_;
   std::optional<HostAttempt> attempt_;
 };
 

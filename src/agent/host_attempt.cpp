@@ -7,12 +7,14 @@
 
 namespace oarlock::agent {
 
-HostAttempt::HostAttempt(link::Loop& loop, Uplink& uplink, Launcher& launcher, Prepare plan)
+HostAttempt::HostAttempt(link::Loop& loop, Uplink& uplink, Launcher& launcher, SaveBuffers& buffers,
+                         Prepare plan, link::Handler on_written)
     : loop_(loop),
       uplink_(uplink),
       launcher_(launcher),
       plan_(std::move(plan)),
-      server_(loop, uplink, plan_.attempt,
+      desk_(loop, uplink, buffers, plan_, std::move(on_written)),
+      server_(loop, uplink, desk_, plan_, gang_,
               [this](int id) { return tasks_.contains(id) ? &tasks_.at(id) : nullptr; }),
       earlier_memory_kills_(os::out_of_memory_kills()) {
   for (const auto& task : plan_.tasks)
@@ -36,8 +38,12 @@ void HostAttempt::hold_ports() {
   uplink_.tell(prepared);
 }
 
-void HostAttempt::start(Gang gang) {
-  gang_ = std::move(gang);
+void HostAttempt::obey(Start& order) {
+  gang_ = std::move(order.gang);
+  if (std::ranges::any_of(plan_.tasks,
+                          [](const Task& task) { return task.resources.memory_is_limit; })) {
+    memory_watch_.emplace(loop_, running_);
+  }
   environment_.emplace(launcher_.spec(), plan_.run, plan_.host, plan_.tasks, gang_,
                        launcher_.user_variables());
   for (auto& [id, task] : tasks_) {
@@ -115,7 +121,7 @@ void HostAttempt::on_reaped(const os::Reaped& end) {
   entry.mapped()->on_exit(end, failed && os::out_of_memory_kills() > earlier_memory_kills_);
 }
 
-void HostAttempt::stop(const Stop& order) {
+void HostAttempt::obey(const Stop& order) {
   stop_signal_ = order.force ? SIGKILL : SIGTERM;
   const std::set<int> spared_ids(order.spared.begin(), order.spared.end());
   clearing_ = spared_ids.empty();
@@ -148,17 +154,19 @@ bool HostAttempt::signal_descendants(int signal, std::set<pid_t> spared) {
   return any;
 }
 
-bool HostAttempt::try_clear() {
+std::optional<Cleared> HostAttempt::try_clear() {
   // Signalling again catches whatever was forked after the first look.
-  if (!clearing_ || !running_.empty() || signal_descendants(stop_signal_, {})) return false;
+  if (!clearing_ || !running_.empty() || signal_descendants(stop_signal_, {})) return std::nullopt;
   for (auto& [id, task] : tasks_) {
     server_.drain(task);
     task.drain_output();
   }
-  return true;
+  if (desk_.is_writing()) return std::nullopt;
+  return Cleared{plan_.attempt, desk_.held()};
 }
 
-void HostAttempt::resume_output() {
+void HostAttempt::on_window_open() {
+  server_.on_window_open();
   for (auto& [id, task] : tasks_) task.resume_output();
 }
 

@@ -1,8 +1,7 @@
 #pragma once
 
-#include <unordered_map>
-
 #include "agent/launcher.hpp"
+#include "agent/memory_watch.hpp"
 #include "agent/task_server.hpp"
 #include "os/held_port.hpp"
 
@@ -12,15 +11,19 @@ namespace oarlock::agent {
 class HostAttempt {
  public:
   /// Holds the ports and tells the controller. Throws if it cannot.
-  HostAttempt(link::Loop& loop, Uplink& uplink, Launcher& launcher, Prepare plan);
+  HostAttempt(link::Loop& loop, Uplink& uplink, Launcher& launcher, SaveBuffers& buffers,
+              Prepare plan, link::Handler on_written);
 
   int number() const { return plan_.attempt; }
-  void start(Gang gang);
-  void stop(const Stop& order);
+  void obey(Start& order);
+  void obey(const Stop& order);
+  void obey(const TrainingOver& /*order*/) { server_.tell_evaluators_to_stop(); }
+  void obey(const CheckpointGiven& given) { desk_.obey(given); }
+  void obey(const SaveFailed& failed) { desk_.obey(failed); }
   void on_reaped(const os::Reaped& end);
-  void resume_output();
-  /// True once it has been stopped and nothing of it is left.
-  bool try_clear();
+  void on_window_open();
+  /// Something once it has been stopped and nothing of it is left.
+  std::optional<Cleared> try_clear();
 
  private:
   /// Tasks that can be started in the same way.
@@ -52,7 +55,9 @@ class HostAttempt {
   std::map<int, TaskProcess> tasks_;
   std::unordered_map<pid_t, TaskProcess*> running_;
   std::list<Group> groups_;
+  CheckpointDesk desk_;
   TaskServer server_;
+  std::optional<MemoryWatch> memory_watch_;
   uint64_t earlier_memory_kills_;
   /// The signal that is being used to stop the attempt; zero while it runs.
   int stop_signal_ = 0;

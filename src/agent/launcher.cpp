@@ -1,6 +1,6 @@
 #include "agent/launcher.hpp"
 
-#include "agent/installation.hpp"
+#include "os/installation.hpp"
 
 namespace oarlock::agent {
 namespace {
@@ -39,12 +39,13 @@ os::Command Launcher::command(const Program& program,
   if (program.kind == ProgramKind::executable) {
     command.arguments = {find(program.target)};
   } else {
-    command.arguments = {spec_.python.empty() ? installation().python : find(spec_.python), "-u"};
+    command.arguments = {spec_.python.empty() ? os::installation().python : find(spec_.python),
+                         "-u"};
     if (program.kind == ProgramKind::module) command.arguments.emplace_back("-m");
     command.arguments.push_back(program.target);
     // The start-up hook takes its own folder off the path again.
     std::string& path = environment["PYTHONPATH"];
-    path = (installation().package / "_startup").string() + (path.empty() ? "" : ":") + path;
+    path = (os::installation().package / "_startup").string() + (path.empty() ? "" : ":") + path;
   }
   command.arguments.insert(command.arguments.end(), program.arguments.begin(),
                            program.arguments.end());
@@ -63,8 +64,13 @@ std::optional<std::string> Launcher::reason_for_cold_start(const Program& progra
 
 WarmInterpreter& Launcher::interpreter(const Program& program,
                                        const frameworks::Variables& at_startup) {
-  if (std::exchange(preload_, program.preload) != program.preload) interpreters_.clear();
-  wire::WarmPlan plan{program.preload, task_variable_names()};
+  // A later run that needs nothing new keeps the interpreters, and one that does extends the list.
+  for (const auto& module : program.preload) {
+    if (std::ranges::find(preload_, module) != preload_.end()) continue;
+    preload_.push_back(module);
+    interpreters_.clear();
+  }
+  wire::WarmPlan plan{preload_, task_variable_names()};
   if (std::ranges::any_of(spec_.roles, [](const Role& role) { return role.resources.gpus > 0; })) {
     plan.task_variables.emplace_back("CUDA_VISIBLE_DEVICES");
   }

@@ -6,6 +6,7 @@
 #include <csignal>
 
 #include "frameworks/peer_errors.hpp"
+#include "os/process_tree.hpp"
 
 namespace oarlock::agent {
 namespace {
@@ -46,6 +47,7 @@ void TaskProcess::start_cold(os::Command command, const os::Environment& identit
 
 void TaskProcess::start_warm(ForkedTask forked, const os::Environment& identity,
                              const std::string& reason) {
+  if (task_.resources.memory_is_limit) inherited_memory_ = os::anonymous_memory(forked.pid);
   setup_.emplace(loop_, std::move(forked.socket));
   setup_->listen([](const auto&, const auto&) {}, [this](const auto&) { setup_.reset(); });
   setup_->tell(wire::TaskSetup{os::assignments(identity)}, {}, open_streams());
@@ -54,7 +56,6 @@ void TaskProcess::start_warm(ForkedTask forked, const os::Environment& identity,
 
 void TaskProcess::on_started(pid_t pid, StartMode mode, const std::string& reason) {
   pid_ = pid;
-  running_ = true;
   uplink_.tell(TaskStarted{attempt_, task_.id, pid, mode, reason});
 }
 
@@ -86,7 +87,6 @@ void TaskProcess::on_signalled(int signal) {
 }
 
 void TaskProcess::on_exit(const os::Reaped& end, bool kernel_ran_out_of_memory) {
-  running_ = false;
   drain_output();
   printing_traceback_ = false;
   TaskExited exited{attempt_, task_.id, {end.code, end.signal, end.peak_memory, end.cpu_time}};
@@ -100,6 +100,7 @@ void TaskProcess::on_exit(const os::Reaped& end, bool kernel_ran_out_of_memory) 
     exited.lost_peer =
         (end.signal == 0 || end.signal == SIGABRT) && frameworks::tells_of_lost_peer(last_words_);
     exited.last_words = last_words_;
+    exited.over_limit = over_limit_;
   }
   uplink_.tell(exited);
 }

@@ -17,6 +17,7 @@ class TaskProcess {
   void on_raised(wire::Raised raised);
   void on_traceback_printed();
   void on_signalled(int signal);
+  void on_over_limit(uint64_t used) { over_limit_ = used; }
   void on_exit(const os::Reaped& end, bool kernel_ran_out_of_memory);
 
   void resume_output();
@@ -25,7 +26,8 @@ class TaskProcess {
   const Task& task() const { return task_; }
   /// Zero until it starts. Also the id of its session.
   pid_t pid() const { return pid_; }
-  bool running() const { return running_; }
+  /// What it held of the preloaded libraries when it started.
+  uint64_t inherited_memory() const { return inherited_memory_; }
 
  private:
   /// Returns the task's standard input, output and error.
@@ -38,7 +40,8 @@ class TaskProcess {
   int attempt_;
   Task task_;
   pid_t pid_ = 0;
-  bool running_ = false;
+  uint64_t inherited_memory_ = 0;
+  std::optional<uint64_t> over_limit_;
   bool signalled_ = false;
   bool killed_ = false;
   bool printing_traceback_ = false;

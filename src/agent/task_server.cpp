@@ -5,6 +5,9 @@
 namespace oarlock::agent {
 namespace {
 
+// While a task keeps reporting, the agent comes by this often, and the task makes no system call.
+constexpr Seconds report_interval{0.01};
+
 os::Fd listen_on(const std::string& address) {
   auto listener = os::try_listen(address);
   if (!listener) throw std::runtime_error("the socket name " + address + " is taken");
@@ -13,10 +16,13 @@ os::Fd listen_on(const std::string& address) {
 
 }  // namespace
 
-TaskServer::TaskServer(link::Loop& loop, Uplink& uplink, int attempt, FindTask find_task)
+TaskServer::TaskServer(link::Loop& loop, Uplink& uplink, CheckpointDesk& desk, const Prepare& plan,
+                       const Gang& gang, FindTask find_task)
     : loop_(loop),
       uplink_(uplink),
-      attempt_(attempt),
+      desk_(desk),
+      plan_(plan),
+      gang_(gang),
       find_task_(std::move(find_task)),
       address_("oarlock-" + os::random_hex(32)),
       listener_(loop, listen_on(address_)) {
@@ -33,9 +39,15 @@ void TaskServer::await_callers() {
 void TaskServer::accept_waiting() {
   while (auto socket = os::accept_own_user(listener_.fd())) {
     const auto caller = callers_.emplace(callers_.end(), loop_, std::move(*socket));
-    caller->channel.listen([this, caller](wire::FromTask message,
-                                          const auto&) { on_message(*caller, std::move(message)); },
-                           [this, caller](const auto&) { callers_.erase(caller); });
+    caller->channel.listen(
+        [this, caller](wire::FromTask message, const std::string& payload) {
+          on_message(*caller, std::move(message), payload);
+        },
+        [this, caller](const auto&) {
+          forward_reports(*caller);
+          if (caller->task != nullptr) desk_.on_caller_gone(*caller);
+          callers_.erase(caller);
+        });
   }
 }
 
@@ -45,26 +57,88 @@ void TaskServer::drain(const TaskProcess& task) {
     Caller& caller = *next++;
     if (caller.task == nullptr || caller.task == &task) caller.channel.drain();
   }
+  drain_mailboxes(task);
 }
 
-void TaskServer::on_message(Caller& caller, wire::FromTask message) {
+void TaskServer::drain_mailboxes(const TaskProcess& task) {
+  for (auto& caller : callers_) {
+    if (caller.task == &task) forward_reports(caller);
+  }
+}
+
+void TaskServer::on_message(Caller& caller, wire::FromTask message, const std::string& payload) {
   const auto* hello = std::get_if<wire::Hello>(&message);
-  if (hello != nullptr && hello->attempt == attempt_) caller.task = find_task_(hello->task);
+  if (hello != nullptr && hello->attempt == plan_.attempt && caller.task == nullptr)
+    caller.task = find_task_(hello->task);
   if (caller.task == nullptr) return caller.channel.fail("it is not a task of this attempt");
   TaskProcess& task = *caller.task;
-  std::visit(Overloaded{[](const wire::Hello&) {},
-                        [&](wire::Raised& raised) {
-                          task.on_raised(std::move(raised));
-                          caller.channel.tell(wire::Done{});
-                        },
-                        [&](const wire::TracebackPrinted&) {
-                          task.on_traceback_printed();
-                          caller.channel.tell(wire::Done{});
-                        },
-                        [&](const wire::Serving&) {
-                          uplink_.tell(TaskServing{attempt_, task.task().id});
-                        }},
-             message);
+  std::visit(
+      Overloaded{[](wire::Hello&) {},
+                 [&](wire::Raised& raised) {
+                   task.on_raised(std::move(raised));
+                   caller.channel.tell(wire::Done{});
+                 },
+                 [&](wire::TracebackPrinted&) {
+                   task.on_traceback_printed();
+                   caller.channel.tell(wire::Done{});
+                 },
+                 [&](wire::Serving&) { uplink_.tell(TaskServing{plan_.attempt, task.task().id}); },
+                 [&](wire::Join&) { welcome(caller); },
+                 [&](wire::Wake&) { look_for_reports(caller); },
+                 [&](wire::Overflow&) {
+                   forward_reports(caller, payload);
+                   caller.awaits_window = !uplink_.window_is_open();
+                   if (!caller.awaits_window) caller.channel.tell(wire::Done{});
+                 },
+                 [&](wire::Returned&) {
+                   drain_mailboxes(task);
+                   uplink_.tell(TaskReturned{plan_.attempt, task.task().id});
+                 },
+                 [&]<class Call>(Call& checkpoint_call) {
+                   // A checkpoint records how many reports came before it.
+                   drain_mailboxes(task);
+                   desk_.serve(caller, checkpoint_call);
+                   if constexpr (std::is_same_v<Call, wire::EndSave> ||
+                                 std::is_same_v<Call, wire::SkipSave>) {
+                     caller.channel.tell(wire::Done{});
+                   }
+                 }},
+      message);
+}
+
+void TaskServer::welcome(Caller& caller) {
+  const os::Fd memory = os::make_shared_memory("oarlock-reports", sizeof(wire::Mailbox));
+  caller.shared = os::Mapping::shared(memory.get(), sizeof(wire::Mailbox));
+  caller.mailbox()->should_stop = training_over_ ? 1 : 0;
+  caller.channel.tell(wire::Welcome{caller.task->task(), gang_.world_size, plan_.run.call_folder},
+                      {}, copy_to_pass(memory));
+}
+
+void TaskServer::look_for_reports(Caller& caller) {
+  if (caller.mailbox() == nullptr) return;
+  const bool idle = uplink_.window_is_open() && !forward_reports(caller);
+  if (idle && caller.mailbox()->stop_looking()) return;
+  caller.next_look.after(report_interval, [this, &caller] { look_for_reports(caller); });
+}
+
+bool TaskServer::forward_reports(Caller& caller, std::string_view more) {
+  if (caller.mailbox() == nullptr) return false;
+  const std::string batch = caller.mailbox()->take().append(more);
+  if (!batch.empty()) uplink_.send_in_window(Reports{plan_.attempt, caller.task->task().id}, batch);
+  return !batch.empty();
+}
+
+void TaskServer::on_window_open() {
+  for (auto& caller : callers_) {
+    if (std::exchange(caller.awaits_window, false)) caller.channel.tell(wire::Done{});
+  }
+}
+
+void TaskServer::tell_evaluators_to_stop() {
+  training_over_ = true;
+  for (auto& caller : callers_) {
+    if (caller.mailbox() != nullptr) caller.mailbox()->should_stop = 1;
+  }
 }
 
 }  // namespace oarlock::agent

@@ -2,7 +2,7 @@
 
 #include <list>
 
-#include "agent/task_process.hpp"
+#include "agent/checkpoint_desk.hpp"
 
 namespace oarlock::agent {
 
@@ -13,30 +13,35 @@ class TaskServer {
   /// Finds a task by id; null if it is not on this host.
   using FindTask = std::function<TaskProcess*(int)>;
 
-  TaskServer(link::Loop& loop, Uplink& uplink, int attempt, FindTask find_task);
+  TaskServer(link::Loop& loop, Uplink& uplink, CheckpointDesk& desk, const Prepare& plan,
+             const Gang& gang, FindTask find_task);
 
   const std::string& address() const { return address_; }
   /// Handles all that a task has sent, so that the controller hears it before the task's exit.
   void drain(const TaskProcess& task);
+  void on_window_open();
+  void tell_evaluators_to_stop();
 
  private:
-  struct Caller {
-    Caller(link::Loop& loop, os::Fd socket) : channel(loop, std::move(socket)) {}
-    link::Channel<wire::FromTask, wire::ToTask> channel;
-    TaskProcess* task = nullptr;
-  };
-
   void await_callers();
   void accept_waiting();
-  void on_message(Caller& caller, wire::FromTask message);
+  void on_message(Caller& caller, wire::FromTask message, const std::string& payload);
+  void welcome(Caller& caller);
+  void look_for_reports(Caller& caller);
+  void drain_mailboxes(const TaskProcess& task);
+  /// Returns whether there were any.
+  bool forward_reports(Caller& caller, std::string_view more = {});
 
   link::Loop& loop_;
   Uplink& uplink_;
-  int attempt_;
+  CheckpointDesk& desk_;
+  const Prepare& plan_;
+  const Gang& gang_;
   FindTask find_task_;
   std::string address_;
   link::Watch listener_;
   std::list<Caller> callers_;
+  bool training_over_ = false;
 };
 
 }  // namespace oarlock::agent

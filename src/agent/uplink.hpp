@@ -5,8 +5,8 @@
 
 namespace oarlock::agent {
 
-/// The agent's side of its link to the controller. Output is sent against a window that the
-/// controller reopens as it is shown, so a slow terminal slows the tasks and nothing else.
+/// The agent's side of its link to the controller. Output and reports are sent against a window
+/// that the controller reopens as it is shown, so a slow terminal slows the tasks and nothing else.
 class Uplink : public link::Channel<ToAgent, FromAgent> {
  public:
   using Channel::Channel;
@@ -15,8 +15,10 @@ class Uplink : public link::Channel<ToAgent, FromAgent> {
   bool send_in_window(const FromAgent& message, std::string_view payload) {
     tell(message, payload);
     unconfirmed_ += window_cost(payload.size());
-    return unconfirmed_ < output_window;
+    return window_is_open();
   }
+
+  bool window_is_open() const { return unconfirmed_ < output_window; }
 
   /// Returns true if this opened the window again.
   bool confirm(uint64_t cost) {

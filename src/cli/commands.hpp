@@ -11,6 +11,18 @@ int jobs_list(Arguments arguments);
 int jobs_describe(Arguments arguments);
 int jobs_logs(Arguments arguments);
 
+int jobs_metrics(Arguments arguments);
+int jobs_checkpoints(Arguments arguments);
+int jobs_tensorboard(Arguments arguments);
+int controller(Arguments arguments);
+
+constexpr Option run_flag =
+    flag("run", 0, "N", "Which run of a Trainer or Driver (default: the last)");
+
+std::vector<AttemptRecord> attempts_of_run(const Parsed& parsed, const store::JobFolder& job);
+/// The one argument of a command that Oarlock itself runs.
+os::Fd inherited_socket(Arguments arguments);
+
 /// The single word that a command about one job takes.
 const std::string& job_name(const Parsed& parsed);
 

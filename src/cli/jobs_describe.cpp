@@ -36,7 +36,7 @@ std::string as_text(const store::JobFolder& folder, const JobRecord& job,
     roles.push_back(fmt::format("{}={}", role.name, role.count));
   std::vector<Row> facts{{"Name:", folder.name()},
                          {"State:", std::string(name_of(job.state))},
-                         {"Command:", display_command(job.spec.run.program)},
+                         {"Command:", display_command(job.spec)},
                          {"Run in:", job.spec.working_folder},
                          {"Roles:", join(roles, " ")},
                          {"Folder:", folder.path()},

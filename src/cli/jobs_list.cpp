@@ -38,7 +38,7 @@ int jobs_list(Arguments arguments) {
     try {
       const JobRecord job = folder.read_record();
       jobs.push_back({folder.name(), job.state, job.created, job.ended, job.exit_code,
-                      task_count(job.spec), display_command(job.spec.run.program)});
+                      task_count(job.spec), display_command(job.spec)});
     } catch (const std::runtime_error& error) {
       fmt::print(stderr, "oarlock: leaving out {}: {}\n", folder.name(), error.what());
     }

@@ -6,6 +6,7 @@
 #include "agent/agent.hpp"
 #include "cli/commands.hpp"
 #include "cli/text.hpp"
+#include "os/installation.hpp"
 
 namespace oarlock::cli {
 namespace {
@@ -42,13 +43,20 @@ int jobs(Arguments arguments) {
       {"list", jobs_list, "List jobs"},
       {"describe", jobs_describe, "Show a job's spec, attempts and cause of failure"},
       {"logs", jobs_logs, "Print what a job's tasks wrote"},
+      {"metrics", jobs_metrics, "Show what a job has reported"},
+      {"checkpoints", jobs_checkpoints, "List a job's checkpoints"},
+      {"tensorboard", jobs_tensorboard, "Serve a job's reports with TensorBoard"},
   });
   return dispatch("oarlock jobs", commands, arguments);
 }
 
 int agent(Arguments arguments) {
-  if (arguments.size() != 1) refuse("`oarlock agent` is started by a job's controller");
-  agent::run_agent(os::Fd::inherited(parse_count(arguments[0], 3, INT32_MAX)));
+  agent::run_agent(inherited_socket(arguments));
+  return 0;
+}
+
+int cmake_dir(Arguments /*arguments*/) {
+  fmt::print("{}\n", (os::installation().package / "lib/cmake/oarlock").string());
   return 0;
 }
 
@@ -69,7 +77,9 @@ int run_command(Arguments arguments) {
       {"run", run, "Run a program as a gang of processes"},
       {"jobs", jobs, "Look at jobs"},
       {"--version", version, "Print the version"},
+      {"--cmake-dir", cmake_dir, "Print the folder for find_package(oarlock)"},
       {"agent", agent, ""},
+      {"controller", controller, ""},
   });
   try {
     fill_standard_streams();
@@ -83,11 +93,6 @@ int run_command(Arguments arguments) {
 }
 
 }  // namespace
-
-const std::string& job_name(const Parsed& parsed) {
-  if (parsed.words.size() != 1) refuse("name one job; `oarlock jobs list` shows them all");
-  return parsed.words[0];
-}
 
 }  // namespace oarlock::cli
 

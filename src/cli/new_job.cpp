@@ -4,9 +4,11 @@
 
 #include <algorithm>
 
+#include "checkpoint/catalog.hpp"
 #include "engines/gpu_assignment.hpp"
 #include "os/machine.hpp"
 #include "os/process.hpp"
+#include "store/job_folder.hpp"
 #include "wire/json.hpp"
 
 namespace oarlock::cli {
@@ -42,15 +44,6 @@ void check_program(const JobSpec& spec) {
   }
 }
 
-void check_outputs(const JobSpec& spec) {
-  const std::string& folder = spec.output.log_dir;
-  if (folder.empty() || folder == "/dev/null") return;
-  std::error_code error;
-  fs::create_directories(folder, error);
-  if (!error && access(folder.c_str(), W_OK) != 0) error.assign(errno, std::generic_category());
-  if (error) refuse("--log-dir: cannot write to {}: {}", folder, error.message());
-}
-
 // Records and messages are JSON, which would quietly change such bytes.
 void check_text(const JobSpec& spec) {
   try {
@@ -63,6 +56,13 @@ void check_text(const JobSpec& spec) {
 }
 
 }  // namespace
+
+void require_writable_folder(std::string_view option, const std::string& folder) {
+  std::error_code error;
+  fs::create_directories(folder, error);
+  if (!error && access(folder.c_str(), W_OK) != 0) error.assign(errno, std::generic_category());
+  if (error) refuse("{}: cannot write to {}: {}", option, folder, error.message());
+}
 
 std::vector<Setting> settings_from_environment() {
   std::vector<Setting> settings;
@@ -89,7 +89,22 @@ JobRecord describe_new_job(std::vector<Setting> settings, Program program) {
       refuse("--env {}: that variable is not set; export it, or write --env {}=VALUE", name, name);
   }
   engines::assign_all_gpus(spec, gpus);
-  check_outputs(spec);
+  for (const auto& role : spec.roles) {
+    if (role.resources.custom.empty()) continue;
+    refuse("the resource '{}' exists only on a Ray cluster, and this job runs locally",
+           role.resources.custom.begin()->first);
+  }
+  // A resumed job that has checkpoints of its own no longer needs the one that it began from.
+  const auto earlier = spec.run.resume ? store::JobFolder::find(spec.name) : std::nullopt;
+  if (!earlier || checkpoint::list_checkpoints(earlier->path() / "checkpoints").empty()) {
+    std::vector<std::string> complaints;
+    checkpoint::settle_given(spec.run, complaints);
+    for (const auto& complaint : complaints) fmt::print(stderr, "oarlock: {}\n", complaint);
+  }
+  if (const auto& folder = spec.output.log_dir; !folder.empty() && folder != "/dev/null")
+    require_writable_folder("--log-dir", folder);
+  if (!spec.tensorboard.folder.empty())
+    require_writable_folder("--event-log", spec.tensorboard.folder);
   return {.spec = std::move(spec),
           .settings = std::move(settings),
           .created = std::chrono::system_clock::now(),

@@ -45,7 +45,9 @@ int run(Arguments arguments) {
   JobRecord record = describe_new_job(std::move(settings), std::move(program));
 
   os::become_supervisor();
-  store::HeldJob job = store::JobFolder::create(record);
+  const auto earlier =
+      record.spec.run.resume ? store::JobFolder::find(record.spec.name) : std::nullopt;
+  store::HeldJob job = earlier ? earlier->resume(record) : store::JobFolder::create(record);
   const store::JobFolder folder = job.folder;
   link::Loop loop;
   Console console(loop);

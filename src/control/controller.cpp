@@ -18,10 +18,14 @@ Controller::Controller(link::Loop& loop, store::HeldJob job, JobRecord record, O
     : loop_(loop),
       job_(std::move(job)),
       observer_(observer),
-      state_{.job = std::move(record)},
+      state_{.job = std::move(record), .next_attempt = job_.folder.next_attempt()},
       logs_(job_.folder, state_.job.spec),
       timer_(loop),
-      engine_(engines::make_engine(loop, state_.job.spec, *this)) {}
+      save_timer_(loop),
+      engine_(engines::make_engine(loop, state_.job, *this)),
+      checkpoints_(loop, [this](Event event) { handle(std::move(event)); }) {
+  if (!state_.job.spec.owned) state_.job.spec.run.folder = job_.folder.path();
+}
 
 Outcome Controller::run() {
   for (const int signal : {SIGINT, SIGTERM, SIGUSR1, SIGQUIT, SIGHUP}) {
@@ -31,20 +35,37 @@ Outcome Controller::run() {
   }
   handle(Begin{});
   loop_.run();
-  return outcome_;
+  return state_.last_outcome;
+}
+
+void Controller::handle(Event event) {
+  const size_t phase = state_.phase.index();
+  for (auto& action : step(state_, std::move(event), loop_.now())) {
+    std::visit(
+        [this](auto& what) {
+          if constexpr (requires { checkpoints_.act(std::move(what)); }) {
+            checkpoints_.act(std::move(what));
+          } else {
+            act(what);
+          }
+        },
+        action);
+  }
+  if (phase != state_.phase.index()) observer_.on_phase(phase_name(state_));
+  const auto deadline = next_deadline(state_);
+  if (std::exchange(deadline_, deadline) == deadline && timer_.pending()) return;
+  timer_.cancel();
+  if (deadline) timer_.after(*deadline - loop_.now(), [this] { handle(Tick{}); });
 }
 
 void Controller::on_agent(int agent, std::unique_ptr<engines::AgentLink> link) {
   Configure configuration{state_.job.spec};
-  for (const auto& name : configuration.spec.secret_variables) {
+  for (const auto& name : configuration.spec.secret_variables)
     configuration.secrets[name] = os::variable(name).value_or("");
-  }
   link->tell(configuration);
   link->listen(
       [this, agent](FromAgent message, const std::string& payload) {
-        std::visit(Overloaded{[&](AgentNews& news) { handle(Heard{agent, std::move(news)}); },
-                              [&](const Output& output) { on_output(agent, output, payload); }},
-                   message);
+        std::visit([&](auto& what) { hear(agent, what, payload); }, message);
       },
       [this, agent](const auto&) {
         agents_.erase(agent);
@@ -53,39 +74,75 @@ void Controller::on_agent(int agent, std::unique_ptr<engines::AgentLink> link) {
   agents_[agent].link = std::move(link);
 }
 
+void Controller::on_waiting(const std::string& reason) { act(Announce{"reserving", reason, true}); }
+
 void Controller::on_reserved(std::vector<Allocation> allocations) {
+  if (state_.job.state == JobState::reserving && state_.job.spec.tensorboard.enabled)
+    start_tensorboard();
   handle(Reserved{std::move(allocations)});
 }
 
 void Controller::on_refused(const std::string& reason) { handle(ReserveRefused{reason}); }
 
-void Controller::on_output(int agent, const Output& output, const std::string& bytes) {
-  const auto shown = [this, agent, size = bytes.size()] { confirm(agent, size); };
-  const auto& tasks = state_.placement.tasks;
-  if (output.task < 0 || std::cmp_greater_equal(output.task, tasks.size())) return shown();
-  const Task& task = tasks[output.task];
-  keep([&] { logs_.append(task, output, bytes); });
-  if (output.traceback || !logs_.is_shown(task, output.stream)) return shown();
-  observer_.on_output(task, output.stream, bytes, shown);
+void Controller::start_tensorboard() {
+  const auto on_failure = [this](const std::string& reason) {
+    act(Announce{"tensorboard", "the job goes on without TensorBoard: " + reason, true});
+  };
+  try {
+    state_.job.tensorboard_url =
+        tensorboard_.emplace(loop_, job_.folder, state_.job.spec, on_failure).url();
+    act(Announce{"tensorboard", "TensorBoard is at " + state_.job.tensorboard_url, true});
+  } catch (const std::runtime_error& error) {
+    on_failure(error.what());
+  }
+}
+
+const Task* Controller::find_task(int agent, int attempt, int task) const {
+  const Placement& placement = state_.placement;
+  if (attempt != state_.attempt.record.number || !state_.attempt.busy_agents.contains(agent))
+    return nullptr;
+  if (task < 0 || std::cmp_greater_equal(task, placement.tasks.size())) return nullptr;
+  return placement.hosts[placement.tasks[task].host].agent == agent ? &placement.tasks[task]
+                                                                    : nullptr;
+}
+
+void Controller::hear(int agent, AgentNews& news, const std::string& /*payload*/) {
+  if (auto* made = std::get_if<SaveMade>(&news)) {
+    if (const Task* task = find_task(agent, made->attempt, made->task)) {
+      made->step = reports_->count(*task);
+      made->scores.merge(reports_->take_scores(*task));
+    }
+  }
+  handle(Heard{agent, std::move(news)});
+}
+
+void Controller::hear(int agent, const Output& output, const std::string& bytes) {
+  if (const Task* task = find_task(agent, output.attempt, output.task)) {
+    keep([&] { logs_.append(*task, output, bytes); });
+    if (!output.traceback && logs_.is_shown(*task, output.stream))
+      observer_.on_output(*task, output.stream, bytes);
+  }
+  confirm(agent, bytes.size());
+}
+
+void Controller::hear(int agent, const Reports& reports, const std::string& batch) {
+  if (const Task* task = find_task(agent, reports.attempt, reports.task)) {
+    auto numbered = reports_->add(*task, batch);
+    keep([&] { reports_->write(*task, numbered); });
+    observer_.on_reports(*task, numbered);
+    handle(Reported{reports.attempt, task->id, std::move(numbered)});
+  }
+  confirm(agent, batch.size());
 }
 
 void Controller::confirm(int agent, size_t size) {
   const auto found = agents_.find(agent);
-  if (found == agents_.end()) return;
-  Agent& entry = found->second;
-  entry.shown += window_cost(size);
-  if (entry.shown >= output_window / 4)
-    entry.link->tell(OutputShown{std::exchange(entry.shown, 0)});
-}
-
-void Controller::handle(const Event& event) {
-  for (const auto& action : step(state_, event, loop_.now())) {
-    std::visit([this](const auto& what) { act(what); }, action);
-  }
-  const auto deadline = next_deadline(state_);
-  if (std::exchange(deadline_, deadline) == deadline && timer_.pending()) return;
-  timer_.cancel();
-  if (deadline) timer_.after(*deadline - loop_.now(), [this] { handle(Tick{}); });
+  if (found == agents_.end() ||
+      (found->second.unconfirmed += window_cost(size)) < output_window / 4)
+    return;
+  observer_.when_caught_up([this, agent, cost = std::exchange(found->second.unconfirmed, 0)] {
+    act(Send{agent, OutputShown{cost}});
+  });
 }
 
 void Controller::act(const Reserve& /*reserve*/) { engine_->reserve(); }
@@ -105,21 +162,48 @@ void Controller::act(const SaveJob& /*save*/) {
 }
 
 void Controller::act(const SaveAttempt& save) {
+  save_timer_.cancel();
   keep([&] { job_.folder.write_attempt(save.record); });
 }
+
+void Controller::act(const SaveAttemptSoon& /*save*/) {
+  constexpr Seconds delay{1};
+  if (!save_timer_.pending())
+    save_timer_.after(delay, [this] { act(SaveAttempt{state_.attempt.record}); });
+}
+
+void Controller::act(const OpenReports& /*open*/) {
+  reports_.emplace(job_.folder, state_.attempt.record,
+                   tensorboard_folder(state_.job.spec, state_.run.spec));
+}
+
+void Controller::act(const ResumeReports& resume) { reports_->resume_at(resume.step); }
 
 void Controller::act(const Announce& announce) {
   keep([&] { job_.folder.append_event({loop_.now(), announce.kind, announce.message}); });
   if (announce.shown) observer_.on_notice(announce.message);
 }
 
-void Controller::act(const EndJob& end) {
-  outcome_ = end.outcome;
-  // The record says that the job has ended only when that is true of all its processes.
+void Controller::act(const ShowReserved& /*show*/) { observer_.on_reserved(); }
+
+void Controller::act(const ShowCheckpoint& show) { observer_.on_checkpoint(show.checkpoint); }
+
+void Controller::act(const Round& round) { observer_.on_round(round); }
+
+void Controller::act(const EndRun& end) {
+  checkpoints_.when_done([this, outcome = end.outcome] { observer_.on_run_ended(outcome); });
+}
+
+void Controller::act(const EndJob& /*end*/) {
   agents_.clear();
   engine_.reset();
-  act(SaveJob{});
-  loop_.stop();
+  tensorboard_.reset();
+  state_.job.tensorboard_url.clear();
+  // The record says that the job has ended only when that is true of all its processes and files.
+  checkpoints_.when_done([this] {
+    act(SaveJob{});
+    loop_.stop();
+  });
 }
 
 void Controller::keep(const std::function<void()>& write) {

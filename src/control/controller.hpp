@@ -1,8 +1,10 @@
 #pragma once
 
-#include "control/machine/machine.hpp"
+#include "control/checkpoint_keeper.hpp"
 #include "control/observer.hpp"
+#include "control/tensorboard.hpp"
 #include "engines/engine.hpp"
+#include "store/report_log.hpp"
 #include "store/task_logs.hpp"
 
 namespace oarlock::control {
@@ -14,27 +16,42 @@ class Controller : engines::EngineListener {
 
   /// Returns once the job has ended and nothing of it is left.
   Outcome run();
+  void handle(Event event);
+  const JobRecord& record() const { return state_.job; }
 
  private:
   struct Agent {
     std::unique_ptr<engines::AgentLink> link;
-    /// Output that has been shown, but not yet confirmed to the agent.
-    uint64_t shown = 0;
+    /// What has come against its window since that was last reopened.
+    uint64_t unconfirmed = 0;
   };
 
   void on_agent(int agent, std::unique_ptr<engines::AgentLink> link) override;
+  void on_waiting(const std::string& reason) override;
   void on_reserved(std::vector<Allocation> allocations) override;
   void on_refused(const std::string& reason) override;
-  void on_output(int agent, const Output& output, const std::string& bytes);
-  void confirm(int agent, size_t size);
 
-  void handle(const Event& event);
+  void hear(int agent, AgentNews& news, const std::string& payload);
+  void hear(int agent, const Output& output, const std::string& bytes);
+  void hear(int agent, const Reports& reports, const std::string& batch);
+  /// Null unless the task is one of this agent's, in the current attempt.
+  const Task* find_task(int agent, int attempt, int task) const;
+  void confirm(int agent, size_t size);
+  void start_tensorboard();
+
   void act(const Reserve& reserve);
   void act(const Send& send);
   void act(const SendToAll& send);
   void act(const SaveJob& save);
   void act(const SaveAttempt& save);
+  void act(const SaveAttemptSoon& save);
+  void act(const OpenReports& open);
+  void act(const ResumeReports& resume);
   void act(const Announce& announce);
+  void act(const ShowReserved& show);
+  void act(const ShowCheckpoint& show);
+  void act(const Round& round);
+  void act(const EndRun& end);
   void act(const EndJob& end);
   /// A full disk should cost records and logs, not the training.
   void keep(const std::function<void()>& write);
@@ -44,12 +61,15 @@ class Controller : engines::EngineListener {
   Observer& observer_;
   State state_;
   store::TaskLogs logs_;
+  std::optional<store::ReportLog> reports_;
   link::Timer timer_;
+  link::Timer save_timer_;
   std::optional<Time> deadline_;
+  std::optional<TensorBoard> tensorboard_;
   std::unique_ptr<engines::Engine> engine_;
   std::map<int, Agent> agents_;
-  Outcome outcome_;
   bool warned_of_disk_ = false;
+  CheckpointKeeper checkpoints_;
 };
 
 }  // namespace oarlock::control

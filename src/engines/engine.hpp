@@ -13,6 +13,8 @@ class EngineListener {
   virtual ~EngineListener() = default;
   /// An agent that the next on_reserved() may name.
   virtual void on_agent(int agent, std::unique_ptr<AgentLink> link) = 0;
+  /// Something that the user should know of the search for room.
+  virtual void on_waiting(const std::string& reason) = 0;
   /// The whole gang has room.
   virtual void on_reserved(std::vector<Allocation> allocations) = 0;
   /// It has none, and the engine holds nothing.
@@ -30,7 +32,7 @@ class Engine {
   virtual std::string on_agent_lost(int agent) = 0;
 };
 
-std::unique_ptr<Engine> make_engine(link::Loop& loop, const JobSpec& spec,
+std::unique_ptr<Engine> make_engine(link::Loop& loop, const JobRecord& job,
                                     EngineListener& listener);
 
 }  // namespace oarlock::engines

@@ -3,11 +3,12 @@
 #include <csignal>
 
 #include "engines/engine.hpp"
-#include "engines/gpu_assignment.hpp"
+#include "engines/local_queue.hpp"
 #include "os/machine.hpp"
 #include "os/process.hpp"
 #include "os/process_tree.hpp"
 #include "os/unix_socket.hpp"
+#include "store/job_folder.hpp"
 
 namespace oarlock::engines {
 namespace {
@@ -16,8 +17,8 @@ namespace {
 /// their descendants fall to the controller, which is a subreaper.
 class LocalEngine : public Engine {
  public:
-  LocalEngine(link::Loop& loop, const JobSpec& spec, EngineListener& listener)
-      : loop_(loop), spec_(spec), listener_(listener), turn_(loop) {}
+  LocalEngine(link::Loop& loop, const JobRecord& job, EngineListener& listener)
+      : loop_(loop), job_(job), listener_(listener), turn_(loop) {}
   LocalEngine(const LocalEngine&) = delete;
   LocalEngine& operator=(const LocalEngine&) = delete;
 
@@ -26,13 +27,16 @@ class LocalEngine : public Engine {
   }
 
   void reserve() override {
-    turn_.after({}, [this] {
-      try {
-        start_agent();
-      } catch (const std::exception& error) {
-        listener_.on_refused(error.what());
-      }
-    });
+    if (queue_ || !LocalQueue::is_needed(job_.spec)) return start_soon();
+    queue_.emplace(loop_, job_, store::home() / "queue" / os::host_name(),
+                   LocalQueue::Callbacks{
+                       .granted =
+                           [this](std::vector<Slot> slots) {
+                             slots_ = std::move(slots);
+                             start_soon();
+                           },
+                       .notice = [this](const std::string& text) { listener_.on_waiting(text); },
+                       .refused = [this](std::string reason) { refuse_soon(std::move(reason)); }});
   }
 
   std::string on_agent_lost(int /*agent*/) override {
@@ -42,8 +46,24 @@ class LocalEngine : public Engine {
   }
 
  private:
+  void start_soon() {
+    turn_.after({}, [this] {
+      try {
+        start_agent();
+      } catch (const std::system_error& error) {
+        return refuse_soon(error.what());
+      }
+      listener_.on_reserved({allocation_});
+    });
+  }
+
+  // On a turn of its own, since the listener may well destroy the engine.
+  void refuse_soon(std::string reason) {
+    turn_.after({}, [this, reason = std::move(reason)] { listener_.on_refused(reason); });
+  }
+
   void start_agent() {
-    auto slots = assign_all_gpus(spec_, os::gpus());
+    if (slots_.empty()) slots_ = assign_all_gpus(job_.spec, {});
     auto [ours, theirs] = os::make_socket_pair();
     agent_pid_ = os::spawn({.arguments = {os::own_program(), "agent", std::to_string(theirs.get())},
                             .environment = os::assignments(os::current_environment()),
@@ -59,7 +79,7 @@ class LocalEngine : public Engine {
                     .agent_pid = agent_pid_};
     const int agent = agents_started_++;
     listener_.on_agent(agent, std::make_unique<AgentLink>(loop_, std::move(ours)));
-    listener_.on_reserved({{agent, host, std::move(slots)}});
+    allocation_ = {agent, host, slots_};
   }
 
   os::Reaped collect_agent() {
@@ -71,18 +91,21 @@ class LocalEngine : public Engine {
   }
 
   link::Loop& loop_;
-  const JobSpec& spec_;
+  const JobRecord& job_;
   EngineListener& listener_;
   link::Timer turn_;
+  std::optional<LocalQueue> queue_;
+  std::vector<Slot> slots_;
+  Allocation allocation_;
   pid_t agent_pid_ = 0;
   int agents_started_ = 0;
 };
 
 }  // namespace
 
-std::unique_ptr<Engine> make_engine(link::Loop& loop, const JobSpec& spec,
+std::unique_ptr<Engine> make_engine(link::Loop& loop, const JobRecord& job,
                                     EngineListener& listener) {
-  return std::make_unique<LocalEngine>(loop, spec, listener);
+  return std::make_unique<LocalEngine>(loop, job, listener);
 }
 
 }  // namespace oarlock::engines

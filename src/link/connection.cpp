@@ -63,17 +63,32 @@ void Connection::send(std::shared_ptr<const std::string> bytes, std::vector<os::
   if (outgoing_.size() == 1) flush();
 }
 
+void Connection::when_flushed(Handler handler) {
+  if (outgoing_.empty()) return handler();
+  outgoing_.back().when_sent.push_back(std::move(handler));
+}
+
+void Connection::finish_front() {
+  const auto handlers = std::move(outgoing_.front().when_sent);
+  outgoing_.pop_front();
+  for (const auto& handler : handlers) handler();
+}
+
+void Connection::discard_unsent() {
+  while (!outgoing_.empty()) finish_front();
+}
+
 void Connection::flush() {
   while (!outgoing_.empty()) {
     Outgoing& next = outgoing_.front();
     const auto count = os::send_some(socket_.fd(), std::string_view(*next.bytes).substr(next.sent),
                                      next.descriptors);
     // The reading side reports a peer that has gone, after all that it had sent.
-    if (!count) return outgoing_.clear();
+    if (!count) return discard_unsent();
     if (*count == 0) return socket_.when_writable([this] { flush(); });
     next.descriptors.clear();
     next.sent += *count;
-    if (next.sent == next.bytes->size()) outgoing_.pop_front();
+    if (next.sent == next.bytes->size()) finish_front();
   }
 }
 

@@ -19,6 +19,9 @@ class Connection {
   void start(OnFrame on_frame, OnClose on_close);
   /// The bytes come from wire::pack, and may be shared by many connections.
   void send(std::shared_ptr<const std::string> bytes, std::vector<os::Fd> descriptors = {});
+  /// Runs once all that is now queued has gone to the kernel, or been dropped; maybe at once.
+  void when_flushed(Handler handler);
+  void discard_unsent();
   /// Handles now all that has arrived.
   void drain();
   /// Stops reading, and calls the close handler.
@@ -29,12 +32,14 @@ class Connection {
     std::shared_ptr<const std::string> bytes;
     std::vector<os::Fd> descriptors;
     size_t sent = 0;
+    std::vector<Handler> when_sent;
   };
 
   void await_input();
   /// False if nothing had arrived, or the connection is gone.
   bool read_once();
   void flush();
+  void finish_front();
 
   Watch socket_;
   wire::FrameReader reader_;

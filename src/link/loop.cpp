@@ -32,6 +32,7 @@ Loop::Loop() : impl_(std::make_unique<Impl>()) { impl_->await_signal(); }
 Loop::~Loop() = default;
 
 void Loop::run() {
+  impl_->context.restart();
   impl_->context.run();
   impl_->signals.clear();
 }

@@ -75,7 +75,7 @@ class Lifetime {
  public:
   template <class Callback>
   auto guard(Callback callback) const {
-    return [alive = watch(), callback = std::move(callback)](auto&&... arguments) mutable {
+    return [alive = watch(), callback = std::move(callback)](auto&&... arguments) {
       if (!alive.expired()) callback(std::forward<decltype(arguments)>(arguments)...);
     };
   }

@@ -19,6 +19,7 @@ std::string describe_effects(const Failure& failure) {
   constexpr size_t most_lines = 10;
   std::vector<std::pair<std::string, std::vector<std::string>>> stories;
   for (const auto& effect : failure.effects) {
+    if (effect.kind == FailureKind::mismatch) continue;
     std::string story = first_line(effect.summary);
     if (effect.summary == failure.cause.summary && effect.kind != FailureKind::lost_host) {
       story = "failed in the same way";
@@ -48,7 +49,8 @@ std::string signal_name(int number) {
 }
 
 std::string headline(const Symptom& symptom) {
-  const std::string summary = first_line(symptom.summary);
+  // Only a task's own words can be of any length.
+  const std::string summary = symptom.task.empty() ? symptom.summary : first_line(symptom.summary);
   if (symptom.task.empty())
     return symptom.host.empty() ? summary : fmt::format("host {} {}", symptom.host, summary);
   const std::string rank = symptom.rank >= 0 ? fmt::format("rank {} ", symptom.rank) : "";

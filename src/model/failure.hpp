@@ -5,7 +5,9 @@
 namespace oarlock {
 
 /// In order of blame: a victim often ends before the task that failed it, so time says little.
-OARLOCK_ENUM(FailureKind, setup, lost_host, out_of_memory, signal, error, left_early, lost_peer)
+/// `vanished` is a task that exited without returning from its function.
+OARLOCK_ENUM(FailureKind, setup, lost_host, out_of_memory, signal, error, vanished, mismatch,
+             left_early, lost_peer, checkpoint)
 
 /// Something that went wrong with one task or host.
 struct Symptom {

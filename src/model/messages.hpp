@@ -52,7 +52,31 @@ struct OutputShown {
   OARLOCK_MESSAGE("output_shown", bytes)
 };
 
-using ToAgent = std::variant<Configure, Prepare, Start, Stop, OutputShown>;
+/// Turns should_stop() true.
+struct TrainingOver {
+  int attempt = 0;
+  OARLOCK_MESSAGE("training_over", attempt)
+};
+
+/// Answers CheckpointWanted.
+struct CheckpointGiven {
+  int attempt = 0;
+  int request = 0;
+  std::optional<CheckpointRef> checkpoint;
+  std::optional<std::string> failure;
+  OARLOCK_MESSAGE("checkpoint_given", attempt, request, checkpoint, failure)
+};
+
+/// The task's next save is to raise this.
+struct SaveFailed {
+  int attempt = 0;
+  int task = 0;
+  std::string reason;
+  OARLOCK_MESSAGE("save_failed", attempt, task, reason)
+};
+
+using ToAgent = std::variant<Configure, Prepare, Start, Stop, OutputShown, TrainingOver,
+                             CheckpointGiven, SaveFailed>;
 
 struct Prepared {
   int attempt = 0;
@@ -86,6 +110,13 @@ struct TaskServing {
   OARLOCK_MESSAGE("task_serving", attempt, task)
 };
 
+/// The task's function has returned, and its result is in the call folder.
+struct TaskReturned {
+  int attempt = 0;
+  int task = 0;
+  OARLOCK_MESSAGE("task_returned", attempt, task)
+};
+
 /// An exception that nothing caught. The process may live on for any length of time.
 struct TaskRaised {
   int attempt = 0;
@@ -106,17 +137,58 @@ struct TaskExited {
   bool lost_peer = false;
   /// The end of its standard error.
   std::string last_words;
-  OARLOCK_MESSAGE("task_exited", attempt, task, exit, stopped, out_of_memory, lost_peer, last_words)
+  /// What it held when the agent killed it for passing its limit.
+  std::optional<uint64_t> over_limit;
+  OARLOCK_MESSAGE("task_exited", attempt, task, exit, stopped, out_of_memory, lost_peer, last_words,
+                  over_limit)
 };
 
+/// Every process of the attempt is gone from the host, and every save that returned is written.
 struct Cleared {
   int attempt = 0;
-  OARLOCK_MESSAGE("cleared", attempt)
+  /// The saves of which the host still has a part in memory.
+  std::vector<SaveId> held;
+  OARLOCK_MESSAGE("cleared", attempt, held)
+};
+
+/// `none` is a call to save_checkpoint on a rank other than 0.
+OARLOCK_ENUM(Contribution, part, none, abandoned)
+
+/// A call to save has ended. For a part, PartWritten follows.
+struct SaveMade {
+  int attempt = 0;
+  int task = 0;
+  SaveId save;
+  Contribution contribution = Contribution::part;
+  Scores scores;
+  bool pickled = false;
+  /// Filled in by the controller, which counts the reports.
+  int64_t step = 0;
+  OARLOCK_MESSAGE("save_made", attempt, task, save, contribution, scores, pickled)
+};
+
+struct PartWritten {
+  int attempt = 0;
+  int task = 0;
+  SaveId save;
+  std::vector<FileEntry> files;
+  std::optional<std::string> failure;
+  OARLOCK_MESSAGE("part_written", attempt, task, save, files, failure)
+};
+
+struct CheckpointWanted {
+  int attempt = 0;
+  int task = 0;
+  int request = 0;
+  /// wait_for_checkpoint(), as opposed to a load.
+  bool only_wait = false;
+  OARLOCK_MESSAGE("checkpoint_wanted", attempt, task, request, only_wait)
 };
 
 /// What an agent says that bears on the controller's decisions.
 using AgentNews =
-    std::variant<Prepared, SetupFailed, TaskStarted, TaskServing, TaskRaised, TaskExited, Cleared>;
+    std::variant<Prepared, SetupFailed, TaskStarted, TaskServing, TaskReturned, TaskRaised,
+                 TaskExited, Cleared, SaveMade, PartWritten, CheckpointWanted>;
 
 OARLOCK_ENUM(Stream, out, err)
 
@@ -130,6 +202,13 @@ struct Output {
   OARLOCK_MESSAGE("output", attempt, task, stream, traceback)
 };
 
-using FromAgent = std::variant<AgentNews, Output>;
+/// A batch of them is the frame's payload.
+struct Reports {
+  int attempt = 0;
+  int task = 0;
+  OARLOCK_MESSAGE("reports", attempt, task)
+};
+
+using FromAgent = std::variant<AgentNews, Output, Reports>;
 
 }  // namespace oarlock

@@ -1,13 +1,12 @@
 #pragma once
 
+#include "model/checkpoint.hpp"
 #include "model/failure.hpp"
 #include "model/placement.hpp"
 #include "spec/options.hpp"
 
 // What is known about a job, as it is stored in the job's folder.
 namespace oarlock {
-
-using Time = std::chrono::sys_time<Seconds>;
 
 /// `lost` is never stored: it is what a reader makes of a job that has neither an end nor a lock.
 OARLOCK_ENUM(JobState, reserving, running, succeeded, failed, cancelled, lost)
@@ -42,7 +41,12 @@ struct AttemptRecord {
   std::vector<TaskRecord> tasks;
   Cluster cluster;
   std::optional<Failure> failure;
-  OARLOCK_FIELDS(number, started, ended, start, start_reason, hosts, tasks, cluster, failure)
+  int run = 0;
+  /// The checkpoint that it was given, and that checkpoint's step once a rank has loaded it.
+  std::string checkpoint;
+  std::optional<int64_t> resumed_at;
+  OARLOCK_FIELDS(number, run, started, ended, start, start_reason, checkpoint, resumed_at, hosts,
+                 tasks, cluster, failure)
 };
 
 /// How a run ended.
@@ -51,7 +55,13 @@ struct Outcome {
   int exit_code = 0;
   std::optional<Failure> failure;
   int restarts = 0;
-  OARLOCK_FIELDS(state, exit_code, failure, restarts)
+  /// The last attempt, and its tasks in rank order.
+  int attempt = 0;
+  std::vector<std::string> tasks;
+  std::optional<std::string> latest_checkpoint;
+  std::optional<std::string> best_checkpoint;
+  OARLOCK_FIELDS(state, exit_code, failure, restarts, attempt, tasks, latest_checkpoint,
+                 best_checkpoint)
 };
 
 struct JobRecord {
@@ -64,7 +74,11 @@ struct JobRecord {
   std::optional<int> exit_code;
   std::optional<Failure> failure;
   int controller_pid = 0;
-  OARLOCK_FIELDS(spec, settings, state, created, ended, exit_code, failure, controller_pid)
+  /// The Python program that owns it.
+  std::optional<int> owner_pid;
+  std::string tensorboard_url;
+  OARLOCK_FIELDS(spec, settings, state, created, ended, exit_code, failure, controller_pid,
+                 owner_pid, tensorboard_url)
 };
 
 /// A line of the job's history.

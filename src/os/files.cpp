@@ -60,8 +60,18 @@ void replace_file(const fs::path& path, std::string_view contents, Durability du
   if (durability == Durability::synced) sync(path.parent_path());
 }
 
-void sync(const fs::path& path) {
-  if (fsync(open_file(path, O_RDONLY).get()) != 0) throw_errno("cannot flush " + path.string());
+void sync(const fs::path& path) { sync(open_file(path, O_RDONLY).get(), path); }
+
+void sync(int fd, const fs::path& path) {
+  if (fsync(fd) != 0) throw_errno("cannot flush " + path.string());
+}
+
+Fd wait_for_lock(const fs::path& path) {
+  Fd file = open_file(path, O_RDWR | O_CREAT);
+  auto lock = whole_file_lock();
+  if (retry([&] { return fcntl(file.get(), F_OFD_SETLKW, &lock); }) != 0)
+    throw_errno("cannot lock " + path.string());
+  return file;
 }
 
 std::optional<Fd> try_lock(const fs::path& path) {

@@ -30,9 +30,11 @@ void replace_file(const fs::path& path, std::string_view contents, Durability du
 
 /// Flushes a file, or a folder's entries, to the disk.
 void sync(const fs::path& path);
+void sync(int fd, const fs::path& path);
 
 /// The lock lasts as long as the descriptor, so the kernel frees it when its holder dies.
 std::optional<Fd> try_lock(const fs::path& path);
+Fd wait_for_lock(const fs::path& path);
 /// Tests the lock without taking it, so that a look never turns a real taker away.
 bool is_locked(const fs::path& path);
 

@@ -3,6 +3,7 @@
 #include <glob.h>
 #include <sched.h>
 #include <sys/utsname.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cmath>
@@ -70,6 +71,18 @@ int usable_cores() {
     }
   }
   return cores;
+}
+
+uint64_t usable_memory() {
+  uint64_t memory = static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES)) * getpagesize();
+  for (const auto& folder : cgroup_folders("memory")) {
+    for (const auto* name : {"memory.max", "memory.limit_in_bytes"}) {
+      uint64_t limit = 0;
+      if (std::istringstream(try_read_file(folder / name).value_or("")) >> limit)
+        memory = std::min(memory, limit);
+    }
+  }
+  return memory;
 }
 
 std::vector<std::string> gpus() {

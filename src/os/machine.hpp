@@ -11,6 +11,9 @@ std::string host_name();
 /// The cores that this process may use, given its affinity and any cgroup quota.
 int usable_cores();
 
+/// The machine's memory, or its cgroup's limit if that is less.
+uint64_t usable_memory();
+
 /// The GPUs that this process may use, as CUDA_VISIBLE_DEVICES names them. OARLOCK_GPUS stands in
 /// for the devices found under /dev.
 std::vector<std::string> gpus();

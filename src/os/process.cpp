@@ -65,7 +65,7 @@ bool redirect(int from, int to) {
 int become_child(void* argument) {
   auto& launch = *static_cast<Launch*>(argument);
   const Command& command = launch.command;
-  setsid();
+  command.own_session ? setsid() : setpgid(0, 0);
   if (command.dies_with_parent) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (getppid() != launch.parent) return 127;
@@ -115,6 +115,11 @@ pid_t spawn(const Command& command) {
     errno = launch.error;
   }
   throw_errno("cannot run " + command.arguments[0]);
+}
+
+void become(const std::vector<std::string>& arguments) {
+  execv(arguments[0].c_str(), c_strings(arguments).data());
+  throw_errno("cannot run " + arguments[0]);
 }
 
 std::optional<Reaped> reap_any() { return reap(-1, WNOHANG); }

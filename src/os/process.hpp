@@ -29,10 +29,15 @@ struct Command {
   int passed = -1;
   /// The kernel ties this to the calling *thread*, so spawn from one that lasts.
   bool dies_with_parent = true;
+  /// If not, it has only a process group of its own.
+  bool own_session = true;
 };
 
 /// Throws if the program cannot be executed.
 pid_t spawn(const Command& command);
+
+/// Replaces this process.
+[[noreturn]] void become(const std::vector<std::string>& arguments);
 
 struct Reaped {
   pid_t pid = 0;

@@ -78,6 +78,13 @@ void end_descendants(const std::set<pid_t>& spared, std::chrono::milliseconds gr
   pthread_sigmask(SIG_SETMASK, &previous, nullptr);
 }
 
+uint64_t memory_figure(pid_t pid, const char* file, std::string_view label) {
+  const std::string text =
+      try_read_file(fs::path("/proc") / std::to_string(pid) / file).value_or("");
+  const auto found = text.find(label);
+  return found == text.npos ? 0 : std::strtoull(&text[found + label.size()], nullptr, 10) * 1024;
+}
+
 void deliver(pid_t pid, int signal) {
   kill(pid, signal);
   if (signal != SIGKILL) kill(pid, SIGCONT);

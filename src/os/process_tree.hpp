@@ -4,6 +4,7 @@
 
 #include <chrono>
 #include <set>
+#include <string_view>
 #include <vector>
 
 namespace oarlock::os {
@@ -21,6 +22,10 @@ std::vector<Descendant> descendants(const std::set<pid_t>& spared);
 
 /// Sends TERM, waits for at most `grace`, sends KILL, and reaps until none is left.
 void end_descendants(const std::set<pid_t>& spared, std::chrono::milliseconds grace);
+
+/// A line in kilobytes of a file under /proc/PID, in bytes; zero if the process has gone.
+uint64_t memory_figure(pid_t pid, const char* file, std::string_view label);
+inline uint64_t anonymous_memory(pid_t pid) { return memory_figure(pid, "status", "RssAnon:"); }
 
 /// Sends a signal, and wakes a stopped process so that it can act on it.
 void deliver(pid_t pid, int signal);

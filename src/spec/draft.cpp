@@ -97,6 +97,7 @@ JobSpec Draft::finish() {
       std::ranges::find(spec.roles, Duty::ranked, &Role::duty) == spec.roles.end()) {
     refuse("--until lead needs a lead: add a chief or a worker");
   }
+  if (spec.run.resume && spec.name.empty()) refuse("--resume needs the job's name: add -n NAME");
   if (static_rendezvous && !endpoint.empty()) apply_endpoint(endpoint, spec.rendezvous);
   if (spec.rendezvous.start_port + tasks > 65535) {
     refuse("--start-port {} leaves no room for {} ports below 65536", spec.rendezvous.start_port,

@@ -33,7 +33,9 @@ void check_name(std::string_view name) {
       name, max_name_length);
 }
 
-std::string display_command(const Program& program) {
+std::string display_command(const JobSpec& spec) {
+  const Program& program = spec.run.program;
+  if (spec.owned) return program.target;
   std::string text = (program.kind == ProgramKind::module ? "-m " : "") + program.target;
   for (const auto& argument : program.arguments) {
     const bool plain = !argument.empty() && argument.find_first_of(" \t\n\"'$") == argument.npos;

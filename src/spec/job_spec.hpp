@@ -17,7 +17,11 @@ struct Resources {
   double cpus = 0;
   uint64_t memory = 0;
   double gpus = 0;
-  OARLOCK_FIELDS(cpus, memory, gpus)
+  /// Whether a task that uses more than its memory is killed.
+  bool memory_is_limit = false;
+  /// Resources that only a cluster knows of.
+  std::map<std::string, double> custom;
+  OARLOCK_FIELDS(cpus, memory, gpus, memory_is_limit, custom)
 };
 
 /// Ranked tasks train, services are stopped when they have finished, and an evaluator may go on.
@@ -44,12 +48,62 @@ struct Program {
 
 OARLOCK_ENUM(Until, all, lead)
 
+OARLOCK_ENUM(Order, min, max)
+
+struct Best {
+  std::string metric;
+  Order order = Order::min;
+  int count = 1;
+  OARLOCK_FIELDS(metric, order, count)
+};
+
+/// With neither set, every checkpoint is kept.
+struct Retention {
+  std::optional<int> last;
+  std::optional<Best> best;
+  OARLOCK_FIELDS(last, best)
+};
+
+/// How reports reach the program that owns the job.
+OARLOCK_ENUM(Delivery, none, rounds, each)
+
 /// A program and the policies that it runs under.
 struct RunSpec {
   Program program;
+  /// From 1 in a job that a Python program owns; the command line's one run is 0.
+  int number = 0;
+  /// Where its checkpoints go.
+  std::string folder;
+  /// For a run that calls a function: where the function lies, and where its results go.
+  std::string call_folder;
   Until until = Until::all;
+  /// Restarts after any failure.
   std::optional<int> max_restarts;
-  OARLOCK_FIELDS(program, until, max_restarts)
+  /// Restarts after faults alone, unless `retry_exceptions`.
+  std::optional<int> max_retries;
+  bool retry_exceptions = false;
+  bool resume = false;
+  std::string from_checkpoint;
+  /// Whether `from_checkpoint` may hold pickled objects.
+  bool trust = false;
+  Retention retention;
+  Delivery delivery = Delivery::none;
+  bool detailed_metrics = false;
+  OARLOCK_FIELDS(program, number, folder, call_folder, until, max_restarts, max_retries,
+                 retry_exceptions, resume, from_checkpoint, trust, retention, delivery,
+                 detailed_metrics)
+};
+
+inline bool calls_function(const RunSpec& run) { return !run.call_folder.empty(); }
+inline std::string checkpoints_folder(const RunSpec& run) { return run.folder + "/checkpoints"; }
+
+struct TensorBoardSpec {
+  bool enabled = false;
+  /// Empty for the job's own.
+  std::string folder;
+  std::string host = "127.0.0.1";
+  int port = 0;
+  OARLOCK_FIELDS(enabled, folder, host, port)
 };
 
 /// `automatic` is `job` until a task turns out to use TensorFlow.
@@ -100,8 +154,13 @@ struct JobSpec {
   GpuVisibility gpu_visibility = GpuVisibility::automatic;
   Rendezvous rendezvous;
   OutputSpec output;
+  TensorBoardSpec tensorboard;
+  std::optional<Seconds> reserve_timeout;
+  /// A Python program starts its runs, and the job ends with that program.
+  bool owned = false;
   OARLOCK_FIELDS(name, roles, label, run, working_folder, python, environment, secret_variables,
-                 job_dir, grace, cold_start, gpu_visibility, rendezvous, output)
+                 job_dir, grace, cold_start, gpu_visibility, rendezvous, output, tensorboard,
+                 reserve_timeout, owned)
 };
 
 bool is_lead_role(std::string_view name);
@@ -112,6 +171,6 @@ bool is_valid_name(std::string_view name);
 void check_name(std::string_view name);
 
 /// The command as the user would type it.
-std::string display_command(const Program& program);
+std::string display_command(const JobSpec& spec);
 
 }  // namespace oarlock

@@ -45,6 +45,28 @@ void add_variable(Draft& draft, Text text) {
   }
 }
 
+void keep_best(Draft& draft, Text text) {
+  // Read from the right, since a metric's own name may hold colons.
+  auto parts = split(text, ':');
+  Best best;
+  if (parts.size() > 2 && !parts.back().empty() &&
+      std::isdigit(static_cast<unsigned char>(parts.back()[0])) != 0) {
+    best.count = parse_count(parts.back(), 1, INT32_MAX);
+    parts.pop_back();
+  }
+  if (parts.size() < 2 || parts[0].empty())
+    refuse("'{}' is not METRIC:min or METRIC:max, such as loss:min:3", text);
+  best.order = parse_enum<Order>(parts.back());
+  best.metric = join(std::span(parts).first(parts.size() - 1), ":");
+  draft.spec.run.retention.best = best;
+}
+
+void add_resource(Draft& draft, Text text) {
+  const auto equals = text.rfind('=');
+  if (equals == text.npos || equals == 0) refuse("'{}' is not NAME=AMOUNT", text);
+  draft.resources.custom[text.substr(0, equals)] = parse_amount(text.substr(equals + 1));
+}
+
 void one_of(Text text, std::initializer_list<std::string> allowed) {
   if (std::ranges::find(allowed, text) != allowed.end()) return;
   refuse("Oarlock cannot honour '{}'; it takes: {}", text, join(allowed, ", "));
@@ -58,6 +80,7 @@ void unsupported(Draft& /*draft*/, Text /*text*/) {
 constexpr std::string_view job = "Job";
 constexpr std::string_view tasks = "Tasks";
 constexpr std::string_view ending = "Ending and failing";
+constexpr std::string_view checkpoints = "Checkpoints and reports";
 constexpr std::string_view start = "Start";
 constexpr std::string_view from_torchrun = "From torchrun";
 constexpr auto torchrun = Origin::torchrun;
@@ -66,6 +89,8 @@ constexpr auto torchrun = Origin::torchrun;
 constexpr auto options = std::to_array<Option>({
   {"name", 'n', "NAME", job, "The job's name; one is made up when absent",
    [](Draft& d, Text v) { check_name(v); d.spec.name = v; }},
+  {"resume", 0, "", job, "Go on with the job of that name, if there is one, from its newest checkpoint",
+   [](Draft& d, Text) { d.spec.run.resume = true; }},
   {"env", 0, "K[=V]", job, "Set a variable, or pass one on without recording its value", add_variable},
   {"python", 0, "EXE", job, "The tasks' interpreter",
    [](Draft& d, Text v) { d.spec.python = v; }},
@@ -86,7 +111,12 @@ constexpr auto options = std::to_array<Option>({
   {"cpus", 'c', "C", tasks, "CPUs for each task; may be a fraction",
    [](Draft& d, Text v) { d.resources.cpus = parse_amount(v); }},
   {"memory", 0, "SIZE", tasks, "Memory for each task, such as 512M",
-   [](Draft& d, Text v) { d.resources.memory = parse_bytes(v); }},
+   [](Draft& d, Text v) { d.resources.memory = parse_bytes(v); d.resources.memory_is_limit = false; }},
+  {"memory-limit", 'M', "SIZE", tasks, "The same, and a task that uses more is killed",
+   [](Draft& d, Text v) { d.resources.memory = parse_bytes(v); d.resources.memory_is_limit = true; }},
+  {"resource", 0, "NAME=AMOUNT", tasks, "A cluster's custom resource, for each task; repeatable", add_resource},
+  {"reserve-timeout", 0, "TIME", tasks, "Give up if there is no room by then (default: wait)",
+   [](Draft& d, Text v) { d.spec.reserve_timeout = parse_duration(v); }},
   {"gpus", 'g', "G", tasks, "GPUs for each task",
    [](Draft& d, Text v) { d.resources.gpus = parse_amount(v); }},
   {"gpu-visibility", 0, "job|task", tasks, "Whether a task sees the job's GPUs or only its own",
@@ -100,6 +130,24 @@ constexpr auto options = std::to_array<Option>({
    [](Draft& d, Text v) { d.spec.grace = parse_duration(v); }},
   {"until", 0, "all|lead", ending, "Whose exit ends the training (default all)",
    [](Draft& d, Text v) { d.spec.run.until = parse_enum<Until>(v); }},
+
+  {"from-checkpoint", 0, "PATH|JOB", checkpoints, "Start from this checkpoint until the job has its own",
+   [](Draft& d, Text v) { d.spec.run.from_checkpoint = v; }},
+  {"trust", 0, "", checkpoints, "Let that checkpoint hold pickled objects, which can run code",
+   [](Draft& d, Text) { d.spec.run.trust = true; }},
+  {"keep", 0, "N|all", checkpoints, "Keep the newest N checkpoints (default all)",
+   [](Draft& d, Text v) {
+     d.spec.run.retention.last = lower_case(v) == "all" ? INT32_MAX : parse_count(v, 1, INT32_MAX);
+   }},
+  {"keep-best", 0, "METRIC:min|max[:K]", checkpoints, "Keep the best K (default 1), and the newest", keep_best},
+  {"tensorboard", 0, "", checkpoints, "Serve the reports with TensorBoard while the job runs",
+   [](Draft& d, Text) { d.spec.tensorboard.enabled = true; }},
+  {"event-log", 0, "FOLDER", checkpoints, "The same, for a folder where the program writes events too",
+   [](Draft& d, Text v) { d.spec.tensorboard.enabled = true; d.spec.tensorboard.folder = v; }},
+  {"tensorboard-host", 0, "ADDRESS", checkpoints, "Where TensorBoard listens (default 127.0.0.1)",
+   [](Draft& d, Text v) { d.spec.tensorboard.host = v; }},
+  {"tensorboard-port", 0, "PORT", checkpoints, "Its port (default: a free one)",
+   [](Draft& d, Text v) { d.spec.tensorboard.port = parse_port(v); }},
 
   {"cold-start", 0, "", start, "Start every task as a fresh interpreter",
    [](Draft& d, Text) { d.spec.cold_start = true; }},

@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <charconv>
 
 #include "os/environment.hpp"
 #include "wire/json.hpp"
@@ -15,7 +16,7 @@ fs::path jobs_folder() { return home() / "jobs"; }
 std::string make_up_name(const Program& program) {
   std::string stem = program.kind == ProgramKind::module ? program.target
                                                          : fs::path(program.target).stem().string();
-  stem = stem.substr(0, 40);
+  stem = lower_case(stem.substr(0, std::min<size_t>(stem.find(' '), 40)));
   return fmt::format("{}-{}", is_valid_name(stem) ? stem : "job", os::random_hex(6));
 }
 
@@ -83,7 +84,23 @@ HeldJob JobFolder::create(JobRecord& record) {
            home().string(), error.code().message());
   }
   discard();
-  refuse("a job named {} exists already; choose another name", record.spec.name);
+  refuse("a job named {} exists already; choose another name{}", record.spec.name,
+         record.spec.owned ? "" : ", or add --resume to go on with it");
+}
+
+HeldJob JobFolder::resume(JobRecord& record) const {
+  auto lock = os::try_lock(path_ / "lock");
+  if (!lock) refuse("job {} is still running", name());
+  const JobRecord earlier = read_record();
+  if (earlier.spec.owned)
+    refuse("job {} was run from Python; use --from-checkpoint {} in a new job", name(), name());
+  record.created = earlier.created;
+  if (RunSpec& run = record.spec.run; run.from_checkpoint.empty()) {
+    run.from_checkpoint = earlier.spec.run.from_checkpoint;
+    run.trust |= earlier.spec.run.trust;
+  }
+  write_record(record);
+  return {*this, std::move(*lock)};
 }
 
 std::optional<JobFolder> JobFolder::find(const std::string& name) {
@@ -111,6 +128,25 @@ std::vector<JobFolder> JobFolder::all() {
 
 fs::path JobFolder::log(int attempt, const std::string& task) const {
   return path_ / "logs" / fmt::format("attempt-{}", attempt) / (task + ".log");
+}
+
+fs::path JobFolder::reports(int attempt, const std::string& task) const {
+  return path_ / "reports" / fmt::format("attempt-{}", attempt) / (task + ".pb");
+}
+
+fs::path JobFolder::run_folder(int run) const {
+  return run == 0 ? path_ : logdir_link() / fmt::format("run_{:03}", run);
+}
+
+int JobFolder::next_attempt() const {
+  int next = 0;
+  for (const auto& entry : fs::directory_iterator(path_ / "attempts")) {
+    int number = -1;
+    const std::string name = entry.path().filename();
+    std::from_chars(name.data(), name.data() + name.size(), number);
+    next = std::max(next, number + 1);
+  }
+  return next;
 }
 
 JobRecord JobFolder::read_record() const {

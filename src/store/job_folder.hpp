@@ -19,6 +19,9 @@ class JobFolder {
   /// The folder appears whole or not at all. An empty name in the record is replaced by a made-up
   /// one.
   static HeldJob create(JobRecord& record);
+  /// Takes over a job that is not running, under a new record.
+  HeldJob resume(JobRecord& record) const;
+  static JobFolder at(fs::path path) { return JobFolder(std::move(path)); }
   static std::optional<JobFolder> find(const std::string& name);
   /// Refuses an unknown name, and suggests the nearest.
   static JobFolder open(const std::string& name);
@@ -27,6 +30,14 @@ class JobFolder {
   const fs::path& path() const { return path_; }
   std::string name() const { return path_.filename(); }
   fs::path log(int attempt, const std::string& task) const;
+
+  fs::path reports(int attempt, const std::string& task) const;
+  /// The folder, or a link to the user's, that holds the runs of a job that a Python program owns.
+  fs::path logdir_link() const { return path_ / "logdir"; }
+  fs::path run_folder(int run) const;
+  /// Functions and their results, while they are on their way.
+  fs::path calls() const { return path_ / "calls"; }
+  int next_attempt() const;
 
   /// A job with no end and no controller is read as lost.
   JobRecord read_record() const;

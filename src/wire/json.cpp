@@ -2,7 +2,11 @@
 
 namespace oarlock {
 
-Json parse_json(std::string_view text) {
+bool is_utf8(const std::string& text) {
+  return Json(text).dump(-1, ' ', false, Json::error_handler_t::ignore) == to_text(text);
+}
+
+void check_nesting(std::string_view text) {
   // Counted beforehand, because the parser's own callback takes quadratic time on long arrays.
   constexpr int deepest = 512;
   int depth = 0;
@@ -19,7 +23,6 @@ Json parse_json(std::string_view text) {
       refuse("JSON is nested more than {} deep", deepest);
     }
   }
-  return Json::parse(text);
 }
 
 }  // namespace oarlock

@@ -31,7 +31,16 @@ inline std::string to_text(const Json& json, int indent = -1) {
 }
 
 /// Refuses nesting deep enough to overflow the stack of code that walks the result.
-Json parse_json(std::string_view text);
+void check_nesting(std::string_view text);
+
+/// Json looks keys up one by one, so an object with thousands of them wants nlohmann::json.
+template <class Result = Json>
+Result parse_json(std::string_view text) {
+  check_nesting(text);
+  return Result::parse(text);
+}
+
+bool is_utf8(const std::string& text);
 
 }  // namespace oarlock
 

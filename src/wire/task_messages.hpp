@@ -30,7 +30,94 @@ struct Serving {
   OARLOCK_MESSAGE("serving")
 };
 
-using FromTask = std::variant<Hello, Raised, TracebackPrinted, Serving>;
+/// Asks for Welcome.
+struct Join {
+  OARLOCK_MESSAGE("join")
+};
+
+/// There are reports in the mailbox, and the agent was not looking.
+struct Wake {
+  OARLOCK_MESSAGE("wake")
+};
+
+/// A report that did not fit in the mailbox is the payload. Done comes once there is room for more.
+struct Overflow {
+  OARLOCK_MESSAGE("overflow")
+};
+
+struct Returned {
+  OARLOCK_MESSAGE("returned")
+};
+
+constexpr int buffers_per_task = 2;
+
+/// Gets SaveGranted once a slot is free, or Refused.
+struct BeginSave {
+  SaveForm form = SaveForm::state;
+  uint64_t size = 0;
+  OARLOCK_MESSAGE("begin_save", form, size)
+};
+
+/// This and SkipSave get Done. Were the task to go on at once, its next report could be counted
+/// as one that came before the save.
+struct EndSave {
+  int slot = 0;
+  bool keep = true;
+  Scores scores;
+  bool pickled = false;
+  OARLOCK_MESSAGE("end_save", slot, keep, scores, pickled)
+};
+
+/// A call that writes nothing, but must still be counted.
+struct SkipSave {
+  SaveForm form = SaveForm::state;
+  bool abandoned = false;
+  OARLOCK_MESSAGE("skip_save", form, abandoned)
+};
+
+/// Gets Loaded or Refused.
+struct Load {
+  /// The task whose tensors are wanted, if any are.
+  std::optional<int> part;
+  bool only_wait = false;
+  OARLOCK_MESSAGE("load", part, only_wait)
+};
+
+struct LoadFinished {
+  OARLOCK_MESSAGE("load_finished")
+};
+
+using FromTask = std::variant<Hello, Raised, TracebackPrinted, Serving, Join, Wake, Overflow,
+                              Returned, BeginSave, EndSave, SkipSave, Load, LoadFinished>;
+
+/// Carries the mailbox.
+struct Welcome {
+  Task task;
+  int world_size = 0;
+  std::string call_folder;
+  OARLOCK_MESSAGE("welcome", task, world_size, call_folder)
+};
+
+/// Carries the slot's memory, unless the save is of a folder.
+struct SaveGranted {
+  int slot = 0;
+  uint64_t capacity = 0;
+  std::string folder;
+  OARLOCK_MESSAGE("save_granted", slot, capacity, folder)
+};
+
+struct Loaded {
+  std::optional<CheckpointRef> checkpoint;
+  bool trusted = false;
+  /// If set, this carries memory that holds the part, which is lent until LoadFinished.
+  std::optional<uint64_t> size_in_memory;
+  OARLOCK_MESSAGE("loaded", checkpoint, trusted, size_in_memory)
+};
+
+struct Refused {
+  std::string reason;
+  OARLOCK_MESSAGE("refused", reason)
+};
 
 struct Done {
   OARLOCK_MESSAGE("done")
@@ -42,7 +129,7 @@ struct TaskSetup {
   OARLOCK_MESSAGE("task_setup", environment)
 };
 
-using ToTask = std::variant<Done, TaskSetup>;
+using ToTask = std::variant<Done, TaskSetup, Welcome, SaveGranted, Loaded, Refused>;
 
 struct WarmPlan {
   std::vector<std::string> preload;

@@ -40,7 +40,13 @@ Symptom symptom_of(const State& state, const TaskExited& exited) {
   // A process that is killed from outside says nothing about it.
   if (exit.signal != SIGKILL && exit.signal != SIGTERM)
     symptom.detail = last_lines(exited.last_words);
-  if (exited.out_of_memory) {
+  if (exited.over_limit) {
+    symptom.kind = FailureKind::out_of_memory;
+    symptom.summary =
+        fmt::format("ran out of memory and was killed: it held {}, and its limit (-M) is {}",
+                    format_bytes(*exited.over_limit),
+                    format_bytes(state.placement.tasks[exited.task].resources.memory));
+  } else if (exited.out_of_memory) {
     symptom.kind = FailureKind::out_of_memory;
     symptom.summary = fmt::format("ran out of memory and was killed (its peak was {})",
                                   format_bytes(exit.peak_memory));
@@ -49,6 +55,10 @@ Symptom symptom_of(const State& state, const TaskExited& exited) {
     symptom.summary = "was killed by " + signal_name(exit.signal);
     if (exit.signal == SIGBUS)
       symptom.summary += " (a bus error often means that /dev/shm is full)";
+  } else if (calls_function(state.run.spec)) {
+    symptom.kind = FailureKind::vanished;
+    symptom.summary = fmt::format("exited with code {} before its function returned", exit.code);
+    symptom.exit_code = std::max(exit.code, 1);
   } else {
     symptom.summary = fmt::format("exited with code {}", exit.code);
   }
@@ -78,7 +88,8 @@ size_t choose_cause(State& state) {
   Symptom left = about(state, static_cast<int>(leaver - tasks.begin()));
   left.kind = FailureKind::left_early;
   left.summary =
-      fmt::format("left early: it exited with code 0 while {} still needed it", worst->task);
+      fmt::format("left early: it {} while {} still needed it",
+                  calls_function(state.run.spec) ? "returned" : "exited with code 0", worst->task);
   left.exit_code = worst->exit_code;
   symptoms.push_back(std::move(left));
   return symptoms.size() - 1;

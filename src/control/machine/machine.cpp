@@ -1,5 +1,4 @@
 #include "control/machine/diagnosis.hpp"
-#include "control/machine/restart_policy.hpp"
 #include "control/machine/transition.hpp"
 
 namespace oarlock::control {
@@ -10,7 +9,7 @@ constexpr Seconds slow_stop{1.5};
 
 }  // namespace
 
-std::vector<Action> step(State& state, const Event& event, Time now) {
+std::vector<Action> step(State& state, Event event, Time now) {
   return Transition(state, now).handle(event);
 }
 
@@ -21,20 +20,34 @@ std::optional<Time> next_deadline(const State& state) {
   };
   return std::visit(
       Overloaded{
-          [](const Reserving&) { return Deadline(); }, [](const Preparing&) { return Deadline(); },
-          [](const Training&) { return Deadline(); }, [](const Ended&) { return Deadline(); },
+          [](const Reserving&) { return Deadline(); }, [](const Idle&) { return Deadline(); },
+          [](const Choosing&) { return Deadline(); }, [](const Preparing&) { return Deadline(); },
+          [&](const Training&) { return state.attempt.rounds.deadline(); },
           [&](const Evaluating& phase) {
             return earliest({phase.kill_services_at, phase.deadline});
           },
           [](const Diagnosing& phase) { return Deadline(phase.deadline); },
           [&](const Stopping& phase) {
             return earliest({phase.spare_until, phase.explain_at, phase.kill_at});
-          }},
+          },
+          [](const Settling&) { return Deadline(); }, [](const Ended&) { return Deadline(); }},
       state.phase);
 }
 
-std::vector<Action> Transition::handle(const Event& event) {
-  if (in<Ended>() == nullptr) std::visit([this](const auto& what) { on(what); }, event);
+std::string_view phase_name(const State& state) {
+  return std::visit(
+      Overloaded{
+          [](const Reserving&) { return "reserving"; }, [](const Idle&) { return "idle"; },
+          [](const Choosing&) { return "checking the checkpoint"; },
+          [](const Preparing&) { return "starting"; }, [](const Training&) { return "running"; },
+          [](const Evaluating&) { return "evaluating"; },
+          [](const Diagnosing&) { return "failing"; }, [](const Stopping&) { return "stopping"; },
+          [](const Settling&) { return "saving"; }, [](const Ended&) { return "ended"; }},
+      state.phase);
+}
+
+std::vector<Action> Transition::handle(Event& event) {
+  if (in<Ended>() == nullptr) std::visit([this](auto& what) { on(what); }, event);
   return std::move(actions_);
 }
 
@@ -42,43 +55,18 @@ void Transition::announce(std::string kind, std::string message, bool shown) {
   actions_.emplace_back(Announce{std::move(kind), std::move(message), shown});
 }
 
-void Transition::on(const Begin& /*begin*/) {
-  state_.run = {.spec = state_.job.spec.run};
-  actions_.emplace_back(Reserve{});
-}
-
-void Transition::on(const Reserved& reserved) {
-  if (in<Reserving>() == nullptr) return;
-  state_.placement = place(state_.job.spec, reserved.allocations);
-  state_.host_of_agent.clear();
-  for (const auto& host : state_.placement.hosts) {
-    state_.host_of_agent.emplace(host.agent, state_.host_of_agent.size());
-  }
-  announce("reserved",
-           fmt::format("reserved room for {} on {}", counted(state_.placement.tasks.size(), "task"),
-                       counted(state_.placement.hosts.size(), "host")),
-           false);
-  begin_attempt();
-  if (std::exchange(state_.job.state, JobState::running) != JobState::running)
-    actions_.emplace_back(SaveJob{});
-}
-
-void Transition::on(const ReserveRefused& refused) {
-  if (in<Reserving>() == nullptr) return;
-  Failure failure{.cause = {.kind = FailureKind::setup, .summary = refused.reason}};
-  // A host that could not be replaced is the better explanation.
-  if (const auto& earlier = state_.run.last_failure) {
-    failure.cause = earlier->cause;
-    failure.cause.detail += fmt::format("The gang could not be placed again: {}", refused.reason);
-  }
-  end_run(std::move(failure));
-}
-
 void Transition::begin_attempt() {
   const Placement& placement = state_.placement;
-  attempt_ = {.record = {.number = state_.next_attempt++, .started = now_},
+  const Run& run = state_.run;
+  attempt_ = {.record = {.number = state_.next_attempt++,
+                         .started = now_,
+                         .run = run.spec.number,
+                         .checkpoint = run.start ? run.start->path : ""},
               .tasks = std::vector<TaskStatus>(placement.tasks.size()),
-              .silent = static_cast<int>(placement.tasks.size())};
+              .silent = static_cast<int>(placement.tasks.size()),
+              .rounds = Rounds(run.spec.delivery == Delivery::rounds ? placement.world_size : 0),
+              .recovering_since = attempt_.failed_at};
+  actions_.emplace_back(OpenReports{});
   for (const auto& task : placement.tasks) {
     attempt_.record.tasks.push_back(
         {.name = task.name,
@@ -96,7 +84,7 @@ void Transition::begin_attempt() {
   state_.phase = Preparing{attempt_.busy_agents};
 }
 
-void Transition::on(const Heard& heard) {
+void Transition::on(Heard& heard) {
   const auto host = state_.host_of_agent.find(heard.agent);
   if (!in_attempt() || host == state_.host_of_agent.end() ||
       !attempt_.busy_agents.contains(heard.agent))
@@ -108,7 +96,11 @@ void Transition::on(const Heard& heard) {
           const auto& tasks = state_.placement.tasks;
           const bool is_theirs = news.task >= 0 && std::cmp_less(news.task, tasks.size()) &&
                                  tasks[news.task].host == host->second;
-          if (is_theirs && in<Preparing>() == nullptr && !attempt_.tasks[news.task].gone)
+          if (!is_theirs || in<Preparing>() != nullptr) return;
+          // A save outlives its task, and a task's children may still be calling.
+          if (
+              requires { news.save; } || requires { news.request; } ||
+              !attempt_.tasks[news.task].gone)
             hear(news);
         } else {
           hear(heard.agent, news);
@@ -157,17 +149,18 @@ void Transition::hear(int agent, const SetupFailed& failed) {
   if (in<Stopping>() == nullptr) stop_for_failure();
 }
 
-void Transition::hear(int agent, const Cleared& /*cleared*/) {
+void Transition::hear(int agent, const Cleared& cleared) {
   if (in<Stopping>() == nullptr) return;
+  attempt_.saves.held.insert(cleared.held.begin(), cleared.held.end());
   attempt_.busy_agents.erase(agent);
   end_attempt_if_clear();
 }
 
-void Transition::on(const HostLost& lost) {
+void Transition::on(HostLost& lost) {
   const auto entry = state_.host_of_agent.extract(lost.agent);
-  if (entry.empty() || !in_attempt()) return;
+  if (entry.empty() || !attempt_.busy_agents.contains(lost.agent)) return;
   const PlacedHost& host = state_.placement.hosts[entry.mapped()];
-  const auto* stopping = in<Stopping>();
+  auto* stopping = in<Stopping>();
   bool matters = stopping != nullptr && stopping->cause;
   for (const int task : host.tasks) {
     if (attempt_.tasks[task].gone) continue;
@@ -175,7 +168,13 @@ void Transition::on(const HostLost& lost) {
     mark_gone(task);
   }
   attempt_.busy_agents.erase(lost.agent);
+  // Training that ended well has still not succeeded if its last save went down with the host.
+  for (const auto& [id, save] : attempt_.saves.pending) {
+    for (const int task : host.tasks)
+      matters |= save.made.contains(task) && !save.settled.contains(task);
+  }
   if (matters) {
+    if (stopping != nullptr && !stopping->cause) stopping->cause = attempt_.symptoms.size();
     note_symptom({.kind = FailureKind::lost_host,
                   .host = host.host.name,
                   .summary = "was lost: " + lost.reason},
@@ -186,26 +185,13 @@ void Transition::on(const HostLost& lost) {
   check_progress();
 }
 
-void Transition::on(const Cancel& cancel) {
-  if (state_.run.cancel_code) {
-    if (auto* stopping = in<Stopping>()) {
-      *stopping = {.cause = stopping->cause};
-      signal_tasks(true);
-    }
-    return;
-  }
-  state_.run.cancel_code = cancel.exit_code;
-  announce("cancelling", "asked to stop", false);
-  if (!in_attempt()) return end_run(std::nullopt);
-  if (in<Diagnosing>() != nullptr) return stop_for_failure();
-  if (in<Stopping>() == nullptr) stop_attempt(std::nullopt);
-}
-
-void Transition::on(const Tick& /*tick*/) {
+void Transition::on(Tick& /*tick*/) {
   const auto passed = [&](std::optional<Time>& time) {
     return time && *time <= now_ && std::exchange(time, std::nullopt);
   };
-  if (const auto* diagnosing = in<Diagnosing>()) {
+  if (in<Training>() != nullptr) {
+    deliver_rounds();
+  } else if (const auto* diagnosing = in<Diagnosing>()) {
     if (diagnosing->deadline <= now_) stop_for_failure();
   } else if (auto* evaluating = in<Evaluating>()) {
     if (passed(evaluating->kill_services_at)) signal_tasks(true, evaluators());
@@ -237,68 +223,23 @@ void Transition::signal_tasks(bool force, std::vector<int> spared) {
   actions_.emplace_back(SendToAll{Stop{attempt_.record.number, force, std::move(spared)}});
 }
 
-void Transition::stop_for_failure() {
-  const size_t cause = choose_cause(state_);
-  std::vector<int> exiting;
-  for (size_t task = 0; task < attempt_.tasks.size(); ++task) {
-    const TaskStatus& status = attempt_.tasks[task];
-    if (status.symptom && !status.gone &&
-        attempt_.symptoms[*status.symptom].kind == FailureKind::error) {
-      exiting.push_back(static_cast<int>(task));
-    }
-  }
-  stop_attempt(cause, std::move(exiting));
-}
+void Transition::stop_for_failure() { stop_attempt(choose_cause(state_)); }
 
-void Transition::stop_attempt(std::optional<size_t> cause, std::vector<int> spared) {
+void Transition::stop_attempt(std::optional<size_t> cause) {
   Stopping stopping{
       .cause = cause, .explain_at = now_ + slow_stop, .kill_at = now_ + state_.job.spec.grace};
-  if (!spared.empty()) stopping.spare_until = now_ + exit_handler_time;
-  state_.phase = stopping;
-  attempt_.spared = {spared.begin(), spared.end()};
-  signal_tasks(false, std::move(spared));
-  end_attempt_if_clear();
-}
-
-void Transition::end_attempt_if_clear() {
-  if (!attempt_.busy_agents.empty()) return;
-  Run& run = state_.run;
-  const auto cause = std::get<Stopping>(state_.phase).cause;
-  run.last_failure = cause ? std::optional(make_failure(state_, *cause)) : std::nullopt;
-  attempt_.record.ended = now_;
-  attempt_.record.failure = run.last_failure;
-  actions_.emplace_back(SaveAttempt{attempt_.record});
-  if (!run.last_failure || run.cancel_code) return end_run(run.last_failure);
-  const auto count = restart_after(run, run.last_failure->cause);
-  if (!count) return end_run(run.last_failure);
-
-  ++run.restarts;
-  announce("restarting",
-           fmt::format("{}; restarting ({})", headline(run.last_failure->cause), *count), true);
-  if (state_.host_of_agent.size() == state_.placement.hosts.size()) return begin_attempt();
-  state_.phase = Reserving{};
-  actions_.emplace_back(Reserve{});
-}
-
-void Transition::end_run(std::optional<Failure> failure) {
-  Outcome outcome{.failure = std::move(failure), .restarts = state_.run.restarts};
-  if (state_.run.cancel_code) {
-    outcome.state = JobState::cancelled;
-    outcome.exit_code = *state_.run.cancel_code;
-  } else if (outcome.failure) {
-    outcome.state = JobState::failed;
-    outcome.exit_code = outcome.failure->cause.exit_code;
+  for (size_t task = 0; task < attempt_.tasks.size(); ++task) {
+    const TaskStatus& status = attempt_.tasks[task];
+    const bool raised =
+        status.symptom && attempt_.symptoms[*status.symptom].kind == FailureKind::error;
+    if (status.gone || !(raised || status.finished)) continue;
+    attempt_.spared.insert(static_cast<int>(task));
+    stopping.spare_until = now_ + exit_handler_time;
+    stopping.explain_at = *stopping.spare_until + slow_stop;
   }
-  state_.job.state = outcome.state;
-  state_.job.ended = now_;
-  state_.job.exit_code = outcome.exit_code;
-  state_.job.failure = outcome.failure;
-  state_.phase = Ended{};
-  announce(std::string(name_of(outcome.state)),
-           outcome.failure ? headline(outcome.failure->cause)
-                           : fmt::format("the job {}", name_of(outcome.state)),
-           false);
-  actions_.emplace_back(EndJob{std::move(outcome)});
+  state_.phase = stopping;
+  signal_tasks(false, {attempt_.spared.begin(), attempt_.spared.end()});
+  end_attempt_if_clear();
 }
 
 }  // namespace oarlock::control

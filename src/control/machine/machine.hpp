@@ -23,11 +23,38 @@ struct HostLost {
 /// The user asks to stop. A second request skips the grace.
 struct Cancel {
   int exit_code = 0;
+  bool ends_job = true;
+  bool by_owner = false;
+};
+struct StartRun {
+  RunSpec spec;
+};
+struct Reported {
+  int attempt = 0;
+  int task = 0;
+  std::vector<Report> reports;
+};
+/// Answers FindCheckpoint.
+struct CheckpointFound {
+  std::optional<CheckpointRef> chosen;
+  /// The run's own that may still be used or pruned, oldest first.
+  std::vector<CheckpointRef> checkpoints;
+  int64_t next_number = 1;
+  std::vector<std::string> complaints;
+  std::optional<std::string> failure;
+};
+/// Answers Commit.
+struct CommitEnded {
+  SaveId save;
+  std::string path;
+  std::vector<std::string> clashes;
+  std::optional<std::string> failure;
 };
 /// The time that next_deadline() named has come. Harmless at any other time.
 struct Tick {};
 
-using Event = std::variant<Begin, Reserved, ReserveRefused, Heard, HostLost, Cancel, Tick>;
+using Event = std::variant<Begin, Reserved, ReserveRefused, Heard, HostLost, Cancel, StartRun,
+                           Reported, CheckpointFound, CommitEnded, Tick>;
 
 struct Reserve {};
 struct Send {
@@ -41,20 +68,54 @@ struct SaveJob {};
 struct SaveAttempt {
   AttemptRecord record;
 };
+/// The current attempt's record has changed in a way that can wait, and be saved with others.
+struct SaveAttemptSoon {};
 /// A line for the job's history, and for the user if `shown`.
 struct Announce {
   std::string kind;
   std::string message;
   bool shown = false;
 };
+struct FindCheckpoint {
+  RunSpec run;
+};
+struct Commit {
+  std::string folder;
+  CheckpointInfo info;
+  std::map<int, std::vector<FileEntry>> parts;
+};
+struct Discard {
+  std::string folder;
+  SaveId save;
+};
+struct Prune {
+  std::string path;
+};
+/// An attempt has begun.
+struct OpenReports {};
+struct ResumeReports {
+  int64_t step = 0;
+};
+struct ShowReserved {};
+struct ShowCheckpoint {
+  CheckpointRef checkpoint;
+};
+struct EndRun {
+  Outcome outcome;
+};
 struct EndJob {
   Outcome outcome;
 };
 
-using Action = std::variant<Reserve, Send, SendToAll, SaveJob, SaveAttempt, Announce, EndJob>;
+using Action = std::variant<Reserve, Send, SendToAll, SaveJob, SaveAttempt, SaveAttemptSoon,
+                            Announce, FindCheckpoint, Commit, Discard, Prune, OpenReports,
+                            ResumeReports, ShowReserved, ShowCheckpoint, Round, EndRun, EndJob>;
 
 /// Events of an earlier attempt, of an agent that is gone, and repeats are all dropped.
-std::vector<Action> step(State& state, const Event& event, Time now);
+std::vector<Action> step(State& state, Event event, Time now);
+
+/// What the job is doing, in a word.
+std::string_view phase_name(const State& state);
 
 std::optional<Time> next_deadline(const State& state);
 

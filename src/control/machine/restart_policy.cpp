@@ -1,11 +1,37 @@
 #include "control/machine/restart_policy.hpp"
 
 namespace oarlock::control {
+namespace {
+
+constexpr int most_restarts_without_checkpoint = 3;
+
+std::optional<std::string> within(int made, int allowed, std::string_view note = "") {
+  if (made >= allowed) return std::nullopt;
+  return fmt::format("{} of {}{}", made + 1, allowed, note);
+}
+
+bool is_fault(FailureKind kind) {
+  return kind == FailureKind::lost_host || kind == FailureKind::out_of_memory ||
+         kind == FailureKind::signal || kind == FailureKind::vanished;
+}
+
+}  // namespace
 
 std::optional<std::string> restart_after(const Run& run, const Symptom& cause) {
-  const int allowed = run.spec.max_restarts.value_or(0);
-  if (cause.kind == FailureKind::setup || run.restarts >= allowed) return std::nullopt;
-  return fmt::format("{} of {}", run.restarts + 1, allowed);
+  const RunSpec& spec = run.spec;
+  // These would only happen again.
+  if (cause.kind == FailureKind::setup || cause.kind == FailureKind::mismatch ||
+      cause.kind == FailureKind::checkpoint) {
+    return std::nullopt;
+  }
+  if (spec.max_restarts) return within(run.restarts, *spec.max_restarts);
+  if (!is_fault(cause.kind) && !spec.retry_exceptions) return std::nullopt;
+  if (spec.max_retries) return within(run.restarts, *spec.max_retries);
+  // Any other script would begin again from the top, and might overwrite what it had done.
+  const bool is_safe = calls_function(spec) || (run.loads_checkpoints && !run.checkpoints.empty());
+  if (!is_safe) return std::nullopt;
+  return within(run.restarts_without_checkpoint, most_restarts_without_checkpoint,
+                " with no new checkpoint");
 }
 
 }  // namespace oarlock::control

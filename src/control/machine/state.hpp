@@ -2,19 +2,22 @@
 
 #include <set>
 
-#include "model/messages.hpp"
+#include "control/machine/rounds.hpp"
+#include "control/machine/saves.hpp"
 
 namespace oarlock::control {
 
 struct TaskStatus {
   bool started = false;
   bool serving = false;
-  /// It exited with code 0, by itself.
+  /// It exited with code 0 by itself, or its function returned.
   bool finished = false;
   /// It has exited, or its host is lost.
   bool gone = false;
   /// Its entry among the attempt's symptoms.
   std::optional<size_t> symptom;
+  int64_t reports = 0;
+  std::optional<Time> last_report;
 };
 
 struct Attempt {
@@ -35,10 +38,21 @@ struct Attempt {
   /// Tasks that are neither gone nor known to have failed.
   int silent = 0;
   bool only_lost_peers = true;
+  Saves saves;
+  Rounds rounds;
+  std::optional<Time> failed_at;
+  /// When the attempt before failed, until this one reports.
+  std::optional<Time> recovering_since;
 };
 
 /// The engine is looking for room.
 struct Reserving {};
+
+/// The gang has room, and its owner has no run for it.
+struct Idle {};
+
+/// The checkpoint to start from is being checked.
+struct Choosing {};
 
 /// The agents are taking ports.
 struct Preparing {
@@ -68,17 +82,33 @@ struct Stopping {
   std::optional<Time> kill_at;
 };
 
+/// The tasks are gone, and the last checkpoints are being committed.
+struct Settling {
+  std::optional<size_t> cause;
+};
+
 struct Ended {};
 
-using Phase = std::variant<Reserving, Preparing, Training, Evaluating, Diagnosing, Stopping, Ended>;
+using Phase = std::variant<Reserving, Idle, Choosing, Preparing, Training, Evaluating, Diagnosing,
+                           Stopping, Settling, Ended>;
 
 /// What lasts from one attempt of a run to the next.
 struct Run {
   RunSpec spec;
+  bool active = false;
   int restarts = 0;
+  int restarts_without_checkpoint = 0;
   /// Set once the user has asked to stop.
   std::optional<int> cancel_code;
   std::optional<Failure> last_failure;
+  /// Its own, oldest first.
+  std::vector<CheckpointRef> checkpoints;
+  int64_t next_checkpoint = 1;
+  /// What every rank of the current attempt loads.
+  std::optional<CheckpointRef> start;
+  bool loads_checkpoints = false;
+  bool warned_of_score = false;
+  bool warned_of_clash = false;
 };
 
 struct State {
@@ -90,6 +120,9 @@ struct State {
   Run run;
   Attempt attempt;
   int next_attempt = 0;
+  /// The job is to end with this run.
+  bool closing = false;
+  Outcome last_outcome;
 };
 
 }  // namespace oarlock::control

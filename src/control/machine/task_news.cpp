@@ -30,13 +30,15 @@ void Transition::hear(const TaskStarted& started) {
 }
 
 void Transition::hear(const TaskServing& serving) {
-  if (std::exchange(attempt_.tasks[serving.task].serving, true) ||
+  if (attempt_.tasks[serving.task].finished ||
+      std::exchange(attempt_.tasks[serving.task].serving, true) ||
       serving.task >= state_.placement.world_size)
     return;
   if (++attempt_.ranks_at_rest == state_.placement.world_size && attempt_.ranks_finished == 0 &&
       in<Training>() != nullptr) {
     announce_servers();
   }
+  answer_waiters();
   check_progress();
 }
 
@@ -53,8 +55,16 @@ bool Transition::counts_as_failure(int task) const {
   return stopping == nullptr || stopping->cause;
 }
 
+void Transition::hear(const TaskReturned& returned) {
+  if (attempt_.tasks[returned.task].symptom || attempt_.tasks[returned.task].finished) return;
+  mark_finished(returned.task);
+  check_progress();
+}
+
 void Transition::hear(const TaskRaised& raised) {
-  if (attempt_.tasks[raised.task].symptom || !counts_as_failure(raised.task)) return;
+  if (attempt_.tasks[raised.task].symptom || attempt_.tasks[raised.task].finished ||
+      !counts_as_failure(raised.task))
+    return;
   note_symptom(symptom_of(state_, raised), raised.task);
   check_progress();
 }
@@ -62,35 +72,48 @@ void Transition::hear(const TaskRaised& raised) {
 void Transition::hear(const TaskExited& exited) {
   TaskStatus& status = attempt_.tasks[exited.task];
   attempt_.record.tasks[exited.task].exit = exited.exit;
+  actions_.emplace_back(SaveAttemptSoon{});
+  const bool clean =
+      exited.exit.code == 0 && exited.exit.signal == 0 && !calls_function(state_.run.spec);
+  const bool by_itself = !exited.stopped && !status.finished;
+  if (by_itself && clean && !status.symptom) mark_finished(exited.task);
   mark_gone(exited.task);
-  const bool clean = exited.exit.code == 0 && exited.exit.signal == 0;
-  if (status.symptom) {
-    if (!exited.stopped && exited.exit.code != 0)
-      attempt_.symptoms[*status.symptom].exit_code = exited.exit.code;
-  } else if (clean && !exited.stopped) {
-    status.finished = true;
-    if (exited.task < state_.placement.world_size) {
-      ++attempt_.ranks_finished;
-      attempt_.ranks_at_rest += status.serving ? 0 : 1;
-    }
-  } else if (!exited.stopped && counts_as_failure(exited.task)) {
+  if (by_itself && status.symptom) {
+    if (exited.exit.code != 0) attempt_.symptoms[*status.symptom].exit_code = exited.exit.code;
+  } else if (by_itself && !clean && counts_as_failure(exited.task)) {
     note_symptom(symptom_of(state_, exited), exited.task);
   }
   check_progress();
+}
+
+void Transition::mark_finished(int task) {
+  TaskStatus& status = attempt_.tasks[task];
+  status.finished = true;
+  --attempt_.silent;
+  attempt_.evaluators_running -= state_.placement.tasks[task].duty == Duty::evaluator ? 1 : 0;
+  if (task >= state_.placement.world_size) return;
+  ++attempt_.ranks_finished;
+  attempt_.ranks_at_rest += status.serving ? 0 : 1;
+  answer_waiters();
+  if (state_.run.spec.delivery != Delivery::rounds) return;
+  attempt_.rounds.add_return(task);
+  deliver_rounds();
 }
 
 void Transition::mark_gone(int task) {
   TaskStatus& status = attempt_.tasks[task];
   status.gone = true;
   ++attempt_.gone;
+  attempt_.spared.erase(task);
+  if (status.finished) return;
   attempt_.silent -= status.symptom ? 0 : 1;
   attempt_.evaluators_running -= state_.placement.tasks[task].duty == Duty::evaluator ? 1 : 0;
-  attempt_.spared.erase(task);
 }
 
 void Transition::note_symptom(Symptom symptom, std::optional<int> task) {
   const size_t index = attempt_.symptoms.size();
   const FailureKind kind = symptom.kind;
+  attempt_.failed_at = attempt_.failed_at.value_or(now_);
   attempt_.symptoms.push_back(std::move(symptom));
   const bool is_evaluator = task && state_.placement.tasks[*task].duty == Duty::evaluator;
   attempt_.only_lost_peers &= kind == FailureKind::lost_peer && !is_evaluator;
@@ -107,7 +130,7 @@ void Transition::note_symptom(Symptom symptom, std::optional<int> task) {
     return;
   }
   const Time deadline =
-      now_ + (kind == FailureKind::lost_peer ? wait_among_victims : wait_once_cause_is_known);
+      now_ + (kind >= FailureKind::mismatch ? wait_among_victims : wait_once_cause_is_known);
   const auto* diagnosing = in<Diagnosing>();
   state_.phase =
       Diagnosing{diagnosing != nullptr ? std::min(diagnosing->deadline, deadline) : deadline};
@@ -125,7 +148,9 @@ void Transition::check_progress() {
     // Servers may notice that the lead has left before its exit is known.
     if (attempt_.only_lost_peers && training_is_over()) {
       attempt_.symptoms.clear();
-      for (auto& task : attempt_.tasks) task.symptom.reset();
+      attempt_.failed_at.reset();
+      for (auto& task : attempt_.tasks)
+        attempt_.silent += std::exchange(task.symptom, std::nullopt) && !task.gone ? 1 : 0;
       end_training();
     } else if (attempt_.silent == 0) {
       stop_for_failure();
@@ -142,7 +167,8 @@ void Transition::check_progress() {
 std::vector<int> Transition::evaluators() const {
   std::vector<int> ids;
   for (const auto& task : state_.placement.tasks) {
-    if (task.duty == Duty::evaluator) ids.push_back(task.id);
+    // A task whose function has returned is on its way out, through its exit handlers.
+    if (task.duty == Duty::evaluator || attempt_.tasks[task.id].finished) ids.push_back(task.id);
   }
   return ids;
 }
@@ -150,6 +176,7 @@ std::vector<int> Transition::evaluators() const {
 void Transition::end_training() {
   announce("training_over", "training is over", false);
   if (attempt_.evaluators_running == 0) return stop_attempt(std::nullopt);
+  actions_.emplace_back(SendToAll{TrainingOver{attempt_.record.number}});
   state_.phase = Evaluating{now_ + state_.job.spec.grace, now_ + evaluator_time};
   signal_tasks(false, evaluators());
 }

@@ -1,36 +1,53 @@
 #pragma once
 
+#include <algorithm>
+
 #include "control/machine/machine.hpp"
 
 namespace oarlock::control {
 
-/// The handling of one event. machine.cpp has the life of a job and its attempts, and
-/// task_news.cpp has what follows from each task's fate.
+/// The handling of one event.
 class Transition {
  public:
   Transition(State& state, Time now) : state_(state), attempt_(state.attempt), now_(now) {}
 
-  std::vector<Action> handle(const Event& event);
+  std::vector<Action> handle(Event& event);
 
  private:
-  void on(const Begin& begin);
-  void on(const Reserved& reserved);
-  void on(const ReserveRefused& refused);
-  void on(const Heard& heard);
-  void on(const HostLost& lost);
-  void on(const Cancel& cancel);
-  void on(const Tick& tick);
+  // lifecycle.cpp: the reservation, runs, and what follows an attempt.
+  void on(Begin& begin);
+  void on(Reserved& reserved);
+  void on(ReserveRefused& refused);
+  void on(StartRun& start);
+  void on(Cancel& cancel);
+  bool has_every_host() const;
+  void proceed();
+  void end_attempt_if_clear();
+  void end_attempt_if_settled();
+  void end_run(std::optional<Failure> failure);
+  void end_job();
 
+  // machine.cpp: starting and stopping an attempt.
+  void on(Heard& heard);
+  void on(HostLost& lost);
+  void on(Tick& tick);
   void hear(int agent, const Prepared& prepared);
   void hear(int agent, const SetupFailed& failed);
   void hear(int agent, const Cleared& cleared);
-  void hear(const TaskStarted& started);
-  void hear(const TaskServing& serving);
-  void hear(const TaskRaised& raised);
-  void hear(const TaskExited& exited);
-
   void begin_attempt();
   void start_tasks(int master_port);
+  void stop_for_failure();
+  void stop_attempt(std::optional<size_t> cause);
+  void signal_tasks(bool force, std::vector<int> spared = {});
+  void announce(std::string kind, std::string message, bool shown);
+
+  // task_news.cpp: what follows from each task's fate.
+  void hear(const TaskStarted& started);
+  void hear(const TaskServing& serving);
+  void hear(const TaskReturned& returned);
+  void hear(const TaskRaised& raised);
+  void hear(const TaskExited& exited);
+  void mark_finished(int task);
   void mark_gone(int task);
   void note_symptom(Symptom symptom, std::optional<int> task);
   bool counts_as_failure(int task) const;
@@ -38,19 +55,41 @@ class Transition {
   void check_progress();
   void announce_servers();
   void end_training();
-  void stop_for_failure();
-  void stop_attempt(std::optional<size_t> cause, std::vector<int> spared = {});
-  void signal_tasks(bool force, std::vector<int> spared = {});
   std::vector<int> evaluators() const;
-  void end_attempt_if_clear();
-  void end_run(std::optional<Failure> failure);
-  void announce(std::string kind, std::string message, bool shown);
+
+  // checkpoints.cpp
+  void on(CheckpointFound& found);
+  void on(CommitEnded& ended);
+  void hear(const SaveMade& made);
+  void hear(const PartWritten& written);
+  void hear(const CheckpointWanted& wanted);
+  void choose_checkpoint();
+  void settle_part(const SaveId& id, int task);
+  void close_save(SaveId id);
+  /// Returns what, if anything, turns an attempt whose training succeeded into a failure.
+  std::optional<std::string> close_saves(bool training_succeeded);
+  void prune();
+  void answer_waiters();
+  /// False if it must wait.
+  bool answer(const Waiter& waiter);
+  /// A task whose part the save lacks, and that will never make it.
+  std::optional<int> absent_from(const SaveId& id) const;
+  void warn_of_missing_parts();
+
+  // report_news.cpp
+  void on(Reported& reported);
+  void add_automatic_metrics(int task, Report& report);
+  void note_save_for_rounds(int task);
+  void deliver_rounds();
 
   template <class Wanted>
   Wanted* in() const {
     return std::get_if<Wanted>(&state_.phase);
   }
-  bool in_attempt() const { return in<Reserving>() == nullptr && in<Ended>() == nullptr; }
+  bool in_attempt() const { return !attempt_.busy_agents.empty(); }
+  int agent_of(int task) const {
+    return state_.placement.hosts[state_.placement.tasks[task].host].agent;
+  }
 
   State& state_;
   Attempt& attempt_;

@@ -2,15 +2,16 @@
 
 #include "os/files.hpp"
 
-namespace oarlock::agent {
+namespace oarlock::os {
 
-/// The Python side of the Oarlock that this program belongs to.
+/// The Python side of the installation that this program belongs to.
 struct Installation {
   std::string python;
   fs::path package;
+  bool has_tensorboard = false;
 };
 
 /// Found once, on first use.
 const Installation& installation();
 
-}  // namespace oarlock::agent
+}  // namespace oarlock::os

@@ -1,0 +1,25 @@
+# What the Python package holds besides its sources: the extension module, and the worker library
+# with its headers for C++ programs.
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
+                OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+file(GLOB binding_sources CONFIGURE_DEPENDS python/bindings/*.cpp)
+nanobind_add_module(_core STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS ${binding_sources})
+get_target_property(nanobind_library _core LINK_LIBRARIES)
+list(FILTER nanobind_library INCLUDE REGEX "^nanobind")
+set_target_properties(${nanobind_library} PROPERTIES UNITY_BUILD OFF)
+target_compile_definitions(_core PRIVATE OARLOCK_VERSION="${PROJECT_VERSION}")
+target_link_libraries(_core PRIVATE worker client)
+# A framework may bring another version of the C++ library, so this module's own stays hidden.
+target_link_options(_core PRIVATE ${static_runtime} -Wl,--exclude-libs,ALL)
+
+set(worker_layers os spec model wire store checkpoint worker)
+list(TRANSFORM worker_layers REPLACE ".+" "$<TARGET_OBJECTS:\\0>")
+add_library(worker_archive STATIC ${worker_layers})
+set_target_properties(worker_archive PROPERTIES OUTPUT_NAME oarlock)
+
+install(TARGETS _core DESTINATION oarlock)
+install(TARGETS worker_archive DESTINATION oarlock/lib)
+install(DIRECTORY include DESTINATION oarlock)
+install(FILES cmake/oarlock-config.cmake DESTINATION oarlock/lib/cmake/oarlock)

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace oarlock::checkpoint {
+
+/// XXH3's 64 bits in hexadecimal, as `xxhsum -H3` prints them.
+std::string checksum(std::string_view bytes);
+/// The same for an open file, from its start.
+std::string checksum_of_file(int fd);
+
+}  // namespace oarlock::checkpoint

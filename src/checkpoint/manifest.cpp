@@ -1,0 +1,79 @@
+#include "checkpoint/manifest.hpp"
+
+#include <fcntl.h>
+
+#include <algorithm>
+
+#include "checkpoint/checksum.hpp"
+#include "wire/json.hpp"
+
+namespace oarlock::checkpoint {
+namespace {
+
+constexpr uint64_t largest_manifest = uint64_t{256} << 20;
+// The last member, which covers all the bytes before it.
+constexpr std::string_view seal = ",\n \"manifest_xxh3\": ";
+
+std::string sealed(std::string_view body) {
+  return fmt::format("{}{}\"{}\"\n}}\n", body, seal, checksum(body));
+}
+
+}  // namespace
+
+std::string format_manifest(const Manifest& manifest) {
+  Json json{{"format", checkpoint_format}};
+  json.update(Json(manifest));
+  const std::string text = to_text(json, 1);
+  return sealed(std::string_view(text).substr(0, text.rfind('\n')));
+}
+
+Manifest parse_manifest(std::string_view text) {
+  Manifest manifest;
+  int format = 0;
+  try {
+    const Json json = parse_json(text);
+    format = json.at("format").get<int>();
+    if (format <= checkpoint_format) manifest = json.get<Manifest>();
+  } catch (const std::exception& error) {
+    throw CheckpointError(fmt::format("{} cannot be read: {:.200}", manifest_name, error.what()));
+  }
+  if (format > checkpoint_format) {
+    throw NewerFormat(
+        fmt::format("it has format {}, from a newer version of Oarlock, and this one reads up to "
+                    "{}; upgrade Oarlock",
+                    format, checkpoint_format));
+  }
+  if (text != sealed(text.substr(0, text.rfind(seal)))) {
+    throw CheckpointError(fmt::format("the checksum of {} does not match", manifest_name));
+  }
+  for (const auto& file : manifest.files) {
+    if (!is_contained(file.name))
+      throw CheckpointError(fmt::format("{} names a file outside its folder", manifest_name));
+  }
+  return manifest;
+}
+
+Manifest read_manifest(const fs::path& checkpoint) {
+  try {
+    const os::Fd file = os::open_file(checkpoint / manifest_name, O_RDONLY | O_NONBLOCK);
+    if (os::file_size(file.get()) > largest_manifest)
+      throw CheckpointError("its manifest is over 256 MiB");
+    return parse_manifest(os::read_to_end(file.get()));
+  } catch (const std::system_error& error) {
+    throw CheckpointError(
+        fmt::format("{} cannot be read: {}", manifest_name, error.code().message()));
+  }
+}
+
+bool is_contained(const std::string& name) {
+  const fs::path path(name);
+  return !name.empty() && name.find('\0') == name.npos && path.is_relative() &&
+         std::ranges::find(path, "..") == path.end();
+}
+
+std::string tensor_file_name(SaveForm form, int rank) {
+  return form == SaveForm::state ? "state.safetensors"
+                                 : fmt::format("shard-{:05}.safetensors", rank);
+}
+
+}  // namespace oarlock::checkpoint

@@ -1,0 +1,89 @@
+#include "checkpoint/catalog.hpp"
+#include "cli/commands.hpp"
+#include "cli/text.hpp"
+#include "wire/json.hpp"
+
+namespace oarlock::cli {
+namespace {
+
+struct Listing {
+  int64_t number = 0;
+  std::string path;
+  std::optional<std::string> problem;
+  std::optional<SaveForm> form;
+  int64_t step = 0;
+  int attempt = 0;
+  Time time;
+  uint64_t size = 0;
+  Scores scores;
+  OARLOCK_FIELDS(number, path, problem, form, step, attempt, time, size, scores)
+};
+
+Listing look_at(int64_t number, const fs::path& path, bool thorough) {
+  Listing listing{number, path};
+  try {
+    const auto [info, files] = checkpoint::verify(path, thorough);
+    listing = {number,    path, std::nullopt, info.save.form, info.step, info.save.attempt,
+               info.time, 0,    info.scores};
+    for (const auto& file : files) listing.size += file.size;
+  } catch (const CheckpointError& error) {
+    listing.problem = error.what();
+  }
+  return listing;
+}
+
+Row listing_row(const Listing& listing) {
+  const std::string name = fs::path(listing.path).filename();
+  if (listing.problem) return {name, "unusable"};
+  std::vector<std::string> scores;
+  for (const auto& [metric, score] : listing.scores) {
+    if (scores.size() < 4 && !metric.starts_with('_'))
+      scores.push_back(fmt::format("{}={:.5g}", metric, score));
+  }
+  return {name,
+          std::string(name_of(*listing.form)),
+          std::to_string(listing.step),
+          std::to_string(listing.attempt),
+          format_time(listing.time),
+          format_bytes(listing.size),
+          join(scores, " ")};
+}
+
+}  // namespace
+
+int jobs_checkpoints(Arguments arguments) {
+  const Parsed parsed = parse(
+      {.command = "oarlock jobs checkpoints",
+       .usage = "JOB [options]",
+       .summary = "List a job's checkpoints, oldest first.",
+       .options = {json_flag, flag("verify", 0, "", "Read every file; exit 1 if one is damaged"),
+                   run_flag}},
+      arguments);
+  const auto job = store::JobFolder::open(job_name(parsed));
+  const auto attempts = attempts_of_run(parsed, job);
+  const fs::path folder =
+      job.run_folder(attempts.empty() ? 0 : attempts.back().run) / "checkpoints";
+  std::vector<Listing> listings;
+  std::vector<Row> rows{{"CHECKPOINT", "FORM", "STEP", "ATTEMPT", "COMMITTED", "SIZE", "SCORES"}};
+  std::string problems;
+  for (const auto& [number, path] : checkpoint::list_checkpoints(folder)) {
+    const Listing listing = look_at(number, path, parsed.has("verify"));
+    // A running job may have pruned it meanwhile.
+    if (listing.problem && !fs::exists(path)) continue;
+    if (listing.problem) problems += fmt::format("oarlock: {}\n", *listing.problem);
+    rows.push_back(listing_row(listing));
+    listings.push_back(listing);
+  }
+  if (parsed.has("json")) {
+    fmt::print("{}\n", to_text(listings, 2));
+  } else if (listings.empty()) {
+    fmt::print("job {} has no checkpoints\n", job.name());
+  } else {
+    fmt::print("In {}:\n{}", folder.string(), format_table(rows));
+  }
+  std::fflush(stdout);
+  fmt::print(stderr, "{}", problems);
+  return parsed.has("verify") && !problems.empty() ? 1 : 0;
+}
+
+}  // namespace oarlock::cli

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <array>
+
+#include "os/memory.hpp"
+#include "wire/blocking_connection.hpp"
+#include "wire/mailbox.hpp"
+#include "wire/task_messages.hpp"
+
+namespace oarlock::worker {
+
+/// One thread's connection to the agent. With one for each thread there is no lock to take, a
+/// thread that waits holds up no other, and a forked child simply makes its own.
+class Session {
+ public:
+  /// This thread's. Throws outside a job.
+  static Session& current();
+
+  const wire::Welcome& identity() const { return identity_; }
+  wire::Mailbox& mailbox() const {
+    return *reinterpret_cast<wire::Mailbox*>(mailbox_.bytes().data());
+  }
+
+  void tell(const wire::FromTask& message, std::string_view payload = {});
+
+  /// Throws CheckpointError if the agent refuses.
+  template <class Answer>
+  Answer ask(const wire::FromTask& message, std::string_view payload = {}) {
+    tell(message, payload);
+    return std::get<Answer>(await_answer());
+  }
+  os::Fd take_descriptor() { return connection_.take_descriptor(); }
+
+  /// The save buffers stay mapped, since faulting their pages in costs more than the copy.
+  struct MappedBuffer {
+    os::Mapping mapping;
+    size_t touched = 0;
+  };
+  std::array<MappedBuffer, wire::buffers_per_task> buffers;
+  std::string report_draft;
+
+ private:
+  explicit Session(const std::string& address);
+  wire::ToTask await_answer();
+
+  wire::BlockingConnection connection_;
+  wire::Welcome identity_;
+  os::Mapping mailbox_;
+};
+
+}  // namespace oarlock::worker
