@@ -1,5 +1,7 @@
 """Oarlock runs a training program as a gang of processes, and keeps it running."""
 
+import importlib
+
 from oarlock._checkpoint_dir import checkpoint_dir
 from oarlock._core import (
     CheckpointError,
@@ -21,9 +23,53 @@ from oarlock._core import (
     world_size,
 )
 
+# Every task imports this package, and few of them launch jobs, so these load on first use.
+_LAZY = {
+    "CheckpointStrategy": "trainer",
+    "Driver": "driver",
+    "JobError": "_errors",
+    "JsonLoggerCallback": "callbacks",
+    "SGDCallback": "callbacks",
+    "TBXLoggerCallback": "callbacks",
+    "TensorflowConfig": "_backends",
+    "TorchConfig": "_backends",
+    "Trainer": "trainer",
+}
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from oarlock import callbacks
+    from oarlock._backends import TensorflowConfig, TorchConfig
+    from oarlock._errors import JobError
+    from oarlock.callbacks import JsonLoggerCallback, SGDCallback, TBXLoggerCallback
+    from oarlock.driver import Driver
+    from oarlock.trainer import CheckpointStrategy, Trainer
+else:
+
+    def __getattr__(name: str) -> object:
+        if name == "callbacks":
+            return importlib.import_module("oarlock.callbacks")
+        if name not in _LAZY:
+            raise AttributeError(f"module 'oarlock' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"oarlock.{_LAZY[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
+
 __all__ = [
     "CheckpointError",
+    "CheckpointStrategy",
+    "Driver",
+    "JobError",
+    "JsonLoggerCallback",
+    "SGDCallback",
+    "TBXLoggerCallback",
+    "TensorflowConfig",
+    "TorchConfig",
+    "Trainer",
     "__version__",
+    "callbacks",
     "checkpoint_dir",
     "in_job",
     "load_checkpoint",

@@ -1,0 +1,1 @@
+"""What `Trainer` and `Driver` share, in the process that owns the job."""
