@@ -7,9 +7,9 @@ from oarlock import _core
 
 @contextmanager
 def checkpoint_dir(*, all_ranks: bool = True) -> Iterator[Path]:
-    """An empty folder whose files, with every other rank's, become a checkpoint when the block ends.
+    """An empty folder whose files, with every other rank's, become a checkpoint after the block.
 
-    Every rank must enter the block, unless `all_ranks` is false. If the block raises, nothing is kept.
+    Every rank must enter the block, unless `all_ranks` is false. If it raises, nothing is kept.
     """
     slot, path = _core.begin_folder(all_ranks)
     try:

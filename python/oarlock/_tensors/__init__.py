@@ -43,7 +43,7 @@ def _exporter(kind: type) -> Callable[[Any], Exported | None] | None:
     return next((one.export for one in _loaded_adapters() if one.handles(kind)), None)
 
 
-def export(value: object) -> Exported | None:
+def export(value: Any) -> Exported | None:
     """None for what must be pickled."""
     exporter = _exporter(value.__class__)
     return exporter(value) if exporter else None
@@ -75,30 +75,36 @@ def _elements(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else value.numpy().tolist()
 
 
-def _is_array(value: object) -> bool:
-    return hasattr(value, "shape") and (hasattr(value, "tolist") or hasattr(value, "numpy"))
-
-
 def score(value: Any) -> float | None:
     """The number by which a top-level entry of a state can rank its checkpoint."""
-    if _is_array(value) and len(value.shape) == 0 and export(value):
+    if _exporter(value.__class__) and export(value) and value.shape == ():
         value = _elements(value)
-    return float(value) if isinstance(value, Real) and abs(value) < sys.float_info.max else None
+    try:
+        return float(value) if isinstance(value, Real) else None
+    except (OverflowError, TypeError):
+        return None
 
 
 def reportable(value: Any, key: str) -> object:
     """A plain equivalent of a value that is none of Python's own numbers, strings or containers."""
-    if _is_array(value):
-        if math.prod(value.shape) > _MOST_REPORTED_ELEMENTS:
-            raise ValueError(f"cannot report '{key}': it has over a million elements")
+    try:
+        return _plain(value)
+    except Exception as error:
+        kind = ValueError if isinstance(error, ValueError) else TypeError
+        raise kind(f"cannot report '{key}', of type {type(value).__name__}: {error}") from None
+
+
+def _plain(value: Any) -> object:
+    kind = type(value)
+    if hasattr(kind, "tolist") or hasattr(kind, "numpy"):
+        if math.prod(getattr(value, "shape", ())) > _MOST_REPORTED_ELEMENTS:
+            raise ValueError("it has over a million elements")
         elements = _elements(value)
-        if type(elements) is not type(value):
+        # NumPy's long double has no Python equivalent, and gives itself back.
+        if type(elements) is not kind:
             return elements
     if isinstance(value, Mapping):
         return dict(value)
-    if hasattr(value, "__float__"):
+    if hasattr(kind, "__float__"):
         return float(value)
-    raise TypeError(
-        f"cannot report '{key}', of type {type(value).__name__}: report numbers, strings,"
-        " tensors, and lists and dicts of these"
-    )
+    raise TypeError("report numbers, strings, tensors, and lists and dicts of these")

@@ -54,7 +54,12 @@ def _deferred(tensor: Any, kind: str, details: Details) -> Exported:
     """PyTorch copies it straight into the save's buffer, so a GPU tensor needs no second copy."""
 
     def copy_to(memory: memoryview) -> None:
-        torch.frombuffer(memory, dtype=tensor.dtype).view(tensor.shape).copy_(tensor.detach())
+        source = tensor.detach()
+        if source.dtype not in _NAMES:
+            # It is stored among the bytes, at an address that need not suit its own type.
+            packed = source.resolve_conj().resolve_neg().contiguous()
+            source = packed.as_strided([packed.numel()], [1]).view(torch.uint8)
+        torch.frombuffer(memory, dtype=source.dtype).view(source.shape).copy_(source)
 
     shape, strides = list(tensor.shape), list(tensor.stride())
     details["stored"] = _NAMES.get(tensor.dtype, "U8")
