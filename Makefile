@@ -18,7 +18,7 @@ export PIP_DISABLE_PIP_VERSION_CHECK := 1
 .NOTPARALLEL:
 
 demo: install
-	$(BIN)/oarlock run --nproc-per-node 2 examples/digits.py
+	$(BIN)/oarlock run --nproc-per-node 2 --keep 2 examples/digits_recovery.py --kill-in-epoch 10
 
 test: lint test-cpp test-python
 

@@ -31,7 +31,7 @@ def test_parameter_server_job_ends_by_itself(oarlock):
 
 def test_evaluator_scores_the_chiefs_last_checkpoint(oarlock):
     roles = ["--role", "chief=1", "--role", "evaluator=1"]
-    result = oarlock.run(*roles, "--job-dir", "output", EXAMPLES / "tf/evaluator.py")
+    result = oarlock.run(*roles, EXAMPLES / "tf/evaluator.py")
     scores = result.lines("evaluator-0")
     assert scores[-1].startswith("step 300:")
     assert accuracies(scores)[-1] > 85

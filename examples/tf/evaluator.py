@@ -1,49 +1,60 @@
-"""A chief that trains and saves checkpoints, and an evaluator that scores them as they appear.
+"""A chief that trains and saves checkpoints, and an evaluator that scores the newest.
 
-    oarlock run --role chief=1 --role evaluator=1 --job-dir /tmp/digits \\
-        examples/tf/evaluator.py
+    oarlock run --role chief=1 --role evaluator=1 examples/tf/evaluator.py
 
-The job waits for the evaluator, which ends when it has scored the last step.
+The evaluator is told when training is over, and the job waits while it scores the last checkpoint.
 """
 
-import argparse
+import time
 
 import tensorflow as tf
 from digits_model import Classifier, endless_batches, load_examples
 
+import oarlock
+
 STEPS = 300
 STEPS_PER_CHECKPOINT = 100
 BATCH_SIZE = 64
+SECONDS_BETWEEN_LOOKS = 0.2
 
 
-def train(model: Classifier, folder: str) -> None:
+def restore(model: Classifier) -> int:
+    """Loads the checkpoint, if there is one, and returns the steps that the model has taken."""
+    if state := oarlock.load_checkpoint():
+        for variable, saved in zip(model.variables, state["variables"], strict=True):
+            variable.assign(saved)
+    return int(model.steps)
+
+
+def train(model: Classifier) -> None:
     examples, _ = load_examples()
-    checkpoints = tf.train.CheckpointManager(tf.train.Checkpoint(model), folder, max_to_keep=None)
     train_step = tf.function(model.train_step)
-    for images, labels in endless_batches(examples, BATCH_SIZE).take(STEPS):
+    for images, labels in endless_batches(examples, BATCH_SIZE).take(STEPS - restore(model)):
         train_step(images, labels)
         if model.steps % STEPS_PER_CHECKPOINT == 0:
-            print(f"saved {checkpoints.save(model.steps)}")
+            oarlock.save_checkpoint(variables=model.variables)
 
 
-def evaluate(model: Classifier, folder: str) -> None:
+def evaluate(model: Classifier) -> None:
     _, held_out = load_examples()
-    for path in tf.train.checkpoints_iterator(folder):
-        tf.train.Checkpoint(model).restore(path).expect_partial()
-        print(f"step {model.steps.numpy()}: held-out accuracy: {model.accuracy(held_out):.1%}")
-        if model.steps == STEPS:
+    scored = 0
+    while True:
+        # Asked before the load, so that a checkpoint saved in between is not missed.
+        is_last_look = oarlock.should_stop()
+        if (step := restore(model)) > scored:
+            scored, accuracy = step, model.accuracy(held_out)
+            oarlock.report(step=step, accuracy=accuracy)
+            print(f"step {step}: held-out accuracy: {accuracy:.1%}")
+        if is_last_look:
             return
+        time.sleep(SECONDS_BETWEEN_LOOKS)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--job-dir", required=True, help="an empty folder for the checkpoints")
-    folder = parser.parse_args().job_dir
-
-    if tf.distribute.cluster_resolver.TFConfigClusterResolver().task_type == "evaluator":
-        evaluate(Classifier(), folder)
+    if oarlock.role() == "evaluator":
+        evaluate(Classifier())
     else:
-        train(Classifier(), folder)
+        train(Classifier())
 
 
 if __name__ == "__main__":
