@@ -1,6 +1,7 @@
 import pytest
 
 from support.launcher import Launcher
+from support.owner import Owner
 
 
 @pytest.fixture
@@ -9,3 +10,11 @@ def oarlock(tmp_path):
     launcher = Launcher(tmp_path)
     yield launcher
     launcher.close()
+
+
+@pytest.fixture
+def owner(oarlock, monkeypatch):
+    """Starts Trainers and Drivers in the test's own process."""
+    owner = Owner(oarlock, monkeypatch)
+    yield owner
+    owner.close()

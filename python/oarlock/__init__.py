@@ -1,5 +1,6 @@
 """Oarlock runs a training program as a gang of processes, and keeps it running."""
 
+import copyreg
 import importlib
 
 from oarlock._checkpoint_dir import checkpoint_dir
@@ -22,6 +23,9 @@ from oarlock._core import (
     world_rank,
     world_size,
 )
+
+# By name, as any function is. After `from oarlock import report`, a pickled function holds it.
+copyreg.pickle(type(report), lambda function: function.__qualname__)
 
 # Every task imports this package, and few of them launch jobs, so these load on first use.
 _LAZY = {

@@ -6,7 +6,6 @@ import itertools
 import json
 import os
 import sys
-import sysconfig
 import threading
 import weakref
 from collections.abc import Callable
@@ -16,6 +15,7 @@ from typing import Any
 from oarlock import _core
 from oarlock._errors import JobError
 from oarlock._owner.settings import Settings, with_defaults
+from oarlock._program import oarlock_program
 
 Listener = Callable[[str, Any], None]
 
@@ -24,7 +24,9 @@ class Job:
     """Returns once the gang is reserved. The job ends with this object, if not before."""
 
     def __init__(self, settings: Settings, title: str, logdir: Path | None) -> None:
-        self.handle = _core.Job(_program(), with_defaults(settings), title, str(logdir or ""))
+        self.handle = _core.Job(
+            oarlock_program(), with_defaults(settings), title, str(logdir or "")
+        )
         self.events = Events(self.handle)
         self.close = weakref.finalize(self, self.events.follow_to_the_end)
         # What the last run preloaded.
@@ -113,10 +115,3 @@ def _show(kind: str, text: str) -> None:
     stream = sys.stdout if kind == "out" else sys.stderr
     encoding = getattr(stream, "encoding", None) or "utf-8"
     print(text.encode(encoding, "replace").decode(encoding), end="", file=stream, flush=True)
-
-
-def _program() -> Path:
-    schemes = [sysconfig.get_default_scheme(), sysconfig.get_preferred_scheme("user")]
-    if Path(__file__).is_relative_to(sysconfig.get_path("platlib", schemes[1])):
-        schemes.reverse()
-    return Path(sysconfig.get_path("scripts", schemes[0]), "oarlock")
