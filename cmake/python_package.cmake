@@ -9,7 +9,6 @@ nanobind_add_module(_core STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS ${binding_so
 get_target_property(nanobind_library _core LINK_LIBRARIES)
 list(FILTER nanobind_library INCLUDE REGEX "^nanobind")
 set_target_properties(${nanobind_library} PROPERTIES UNITY_BUILD OFF)
-target_compile_definitions(_core PRIVATE OARLOCK_VERSION="${PROJECT_VERSION}")
 target_link_libraries(_core PRIVATE worker client)
 # A framework may bring another version of the C++ library, so this module's own stays hidden.
 target_link_options(_core PRIVATE ${static_runtime} -Wl,--exclude-libs,ALL)

@@ -35,8 +35,10 @@ nb::object next_event(client::Job& job) {
     return nb::make_tuple(name_of(printed->stream),
                           nb::bytes(event.payload.data(), event.payload.size()));
   }
-  const nb::object fields = nb::module_::import_("json").attr("loads")(wire::encode(event.message));
-  return nb::make_tuple(fields["type"], fields);
+  // As text: parsing it here would run Python code, in which an interrupt could lose the event.
+  const auto name = std::visit([]<class Message>(const Message&) { return Message::message_name; },
+                               event.message);
+  return nb::make_tuple(name, wire::encode(event.message));
 }
 
 void bind_run(nb::module_& module) {

@@ -123,7 +123,9 @@ void init_reports(nb::module_& module) {
 
   module.def("call_folder",
              [] { return fs::path(worker::Session::current().identity().call_folder); });
-  module.def("returned", [] { worker::Session::current().tell(wire::Returned{}); });
+  module.def(
+      "returned", [] { worker::Session::current().ask<wire::Done>(wire::Returned{}); },
+      WithoutGil());
 
   nb::class_<store::EventFile>(module, "EventFile")
       .def("__init__",

@@ -19,6 +19,7 @@ struct Caller {
   os::Mapping shared;
   link::Timer next_look;
   bool awaits_window = false;
+  link::Lifetime lifetime;
 };
 
 inline std::vector<os::Fd> copy_to_pass(const os::Fd& descriptor) {

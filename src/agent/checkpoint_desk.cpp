@@ -4,9 +4,14 @@
 
 namespace oarlock::agent {
 
-CheckpointDesk::CheckpointDesk(link::Loop& loop, Uplink& uplink, SaveBuffers& buffers,
-                               const Prepare& plan, link::Handler on_idle)
-    : loop_(loop), uplink_(uplink), buffers_(buffers), plan_(plan), on_idle_(std::move(on_idle)) {
+CheckpointDesk::CheckpointDesk(link::Loop& loop, Uplink& uplink, SaveBuffers& buffers, Depot& depot,
+                               Errands& writes, const Prepare& plan)
+    : uplink_(uplink),
+      buffers_(buffers),
+      depot_(depot),
+      writes_(writes),
+      plan_(plan),
+      fetches_(loop) {
   for (const auto& task : plan.tasks) tasks_[task.id];
   std::erase_if(buffers_, [&](const auto& entry) { return !tasks_.contains(entry.first); });
   for (auto& [task, slots] : buffers_) {
@@ -15,12 +20,6 @@ CheckpointDesk::CheckpointDesk(link::Loop& loop, Uplink& uplink, SaveBuffers& bu
       slot.readers = 0;
     }
   }
-}
-
-CheckpointDesk::~CheckpointDesk() { abandon_.request_stop(); }
-
-fs::path CheckpointDesk::staging(const SaveId& save) const {
-  return checkpoint::staging_folder(checkpoints_folder(plan_.run), save);
 }
 
 SaveId CheckpointDesk::next_save(int task, SaveForm form) {
@@ -66,7 +65,8 @@ void CheckpointDesk::grant(Caller& caller, const wire::BeginSave& request, int s
   room.size = 0;
   try {
     if (is_folder(request.form)) {
-      const fs::path folder = (staging(room.save) / checkpoint::part_folder(task)).parent_path();
+      const fs::path folder =
+          (depot_.staging(plan_.run, room.save) / checkpoint::part_folder(task)).parent_path();
       fs::create_directories(folder);
       caller.channel.tell(wire::SaveGranted{.slot = slot, .folder = folder});
     } else {
@@ -100,32 +100,21 @@ void CheckpointDesk::serve(Caller& caller, wire::EndSave& request) {
 }
 
 void CheckpointDesk::write_part(int task, SaveSlot& slot) {
-  ++writes_;
-  const auto finish = lifetime_.guard(
-      [this, task, &slot](PartWritten part) { on_written(task, slot, std::move(part)); });
-  writer_.add([&loop = loop_, finish, part = PartWritten{plan_.attempt, task, slot.save},
-               folder = staging(slot.save), mapping = slot.mapping, size = slot.size,
-               stop = abandon_.get_token()]() mutable {
-    try {
-      if (is_folder(part.save.form)) {
-        part.files = checkpoint::seal_part(folder, checkpoint::part_folder(part.task));
-      } else {
-        part.files = {checkpoint::write_durably(
-            folder, checkpoint::tensor_file_name(part.save.form, part.task),
-            mapping->text().substr(0, size), stop)};
-      }
-    } catch (const std::exception& error) {
-      part.failure = error.what();
-    }
-    loop.post([finish, part = std::move(part)]() mutable { finish(std::move(part)); });
-  });
-}
-
-void CheckpointDesk::on_written(int task, SaveSlot& slot, PartWritten part) {
-  slot.busy = false;
-  uplink_.tell(std::move(part));
-  grant_waiting(task);
-  if (--writes_ == 0) loop_.post(lifetime_.guard(on_idle_));
+  const auto part = std::make_shared<PartWritten>(PartWritten{plan_.attempt, task, slot.save});
+  writes_.add(
+      [&depot = depot_, run = plan_.run, part, mapping = slot.mapping,
+       size = slot.size](const std::stop_token& stop) {
+        part->files = is_folder(part->save.form)
+                          ? depot.store_folder(run, part->save, part->task, stop)
+                          : std::vector{depot.store_image(run, part->save, part->task,
+                                                          mapping->text().substr(0, size), stop)};
+      },
+      [this, &slot, part](std::optional<std::string> failure) {
+        slot.busy = false;
+        part->failure = std::move(failure);
+        uplink_.tell(*part);
+        grant_waiting(part->task);
+      });
 }
 
 void CheckpointDesk::obey(const SaveFailed& failed) {
@@ -141,26 +130,46 @@ void CheckpointDesk::serve(Caller& caller, const wire::Load& request) {
 }
 
 void CheckpointDesk::obey(const CheckpointGiven& given) {
-  const auto asked = loads_.extract(given.request);
-  if (asked.empty()) return;
-  const auto& [caller, request] = asked.mapped();
+  if (!loads_.contains(given.request)) return;
+  const auto [caller, request] = loads_.at(given.request);
+  const int task = caller->task->task().id;
+  const auto answer = [this, id = given.request](const wire::ToTask& message) {
+    if (const auto asked = loads_.extract(id)) asked.mapped().first->channel.tell(message);
+  };
   if (given.failure) {
     // Told now, so the task's next save need not say it again.
-    tasks_[caller->task->task().id].failure.reset();
-    return caller->channel.tell(wire::Refused{*given.failure});
+    tasks_[task].failure.reset();
+    return answer(wire::Refused{*given.failure});
   }
-  wire::Loaded loaded{given.checkpoint, plan_.run.trust};
-  if (given.checkpoint && given.checkpoint->own && request.part &&
-      buffers_.contains(*request.part)) {
-    for (auto& slot : buffers_[*request.part]) {
-      if (slot.size == 0 || slot.save != given.checkpoint->info.save) continue;
-      ++slot.readers;
-      lent_[caller] = {*request.part, &slot};
-      loaded.size_in_memory = slot.size;
-      return caller->channel.tell(loaded, {}, copy_to_pass(slot.memory));
-    }
+  const auto loaded =
+      std::make_shared<wire::Loaded>(wire::Loaded{given.checkpoint, plan_.run.trust});
+  if (!given.checkpoint || request.only_wait) return answer(*loaded);
+  if (lend_memory(*caller, request, *loaded)) {
+    loads_.erase(given.request);
+    return;
   }
-  caller->channel.tell(loaded);
+  fetches_.add(
+      [&depot = depot_, loaded, part = request.part, task](const std::stop_token& stop) {
+        loaded->checkpoint->path = depot.fetch(*loaded->checkpoint, part, task, stop);
+      },
+      [answer, loaded](const std::optional<std::string>& failure) {
+        failure ? answer(wire::Refused{
+                      fmt::format("cannot fetch {}: {}", loaded->checkpoint->path, *failure)})
+                : answer(*loaded);
+      });
+}
+
+bool CheckpointDesk::lend_memory(Caller& caller, const wire::Load& request, wire::Loaded loaded) {
+  if (!loaded.checkpoint->own || !request.part || !buffers_.contains(*request.part)) return false;
+  for (auto& slot : buffers_[*request.part]) {
+    if (slot.size == 0 || slot.save != loaded.checkpoint->info.save) continue;
+    ++slot.readers;
+    lent_[&caller] = {*request.part, &slot};
+    loaded.size_in_memory = slot.size;
+    caller.channel.tell(loaded, {}, copy_to_pass(slot.memory));
+    return true;
+  }
+  return false;
 }
 
 void CheckpointDesk::serve(Caller& caller, const wire::LoadFinished& /*request*/) {

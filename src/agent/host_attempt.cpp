@@ -1,5 +1,7 @@
 #include "agent/host_attempt.hpp"
 
+#include <unistd.h>
+
 #include <csignal>
 
 #include "os/machine.hpp"
@@ -8,21 +10,52 @@
 namespace oarlock::agent {
 
 HostAttempt::HostAttempt(link::Loop& loop, Uplink& uplink, Launcher& launcher, SaveBuffers& buffers,
-                         Prepare plan, link::Handler on_written)
+                         Depot& depot, Prepare plan, link::Handler on_written)
     : loop_(loop),
       uplink_(uplink),
       launcher_(launcher),
+      depot_(depot),
       plan_(std::move(plan)),
-      desk_(loop, uplink, buffers, plan_, std::move(on_written)),
-      server_(loop, uplink, desk_, plan_, gang_,
-              [this](int id) { return tasks_.contains(id) ? &tasks_.at(id) : nullptr; }),
+      writes_(loop, std::move(on_written)),
+      desk_(loop, uplink, buffers, depot, writes_, plan_),
+      server_(
+          loop, uplink, desk_, plan_, gang_,
+          [this](int id) { return tasks_.contains(id) ? &tasks_.at(id) : nullptr; },
+          [this](const Task& task, link::Handler then) { store_results(task, std::move(then)); }),
       earlier_memory_kills_(os::out_of_memory_kills()) {
   for (const auto& task : plan_.tasks)
     tasks_.try_emplace(task.id, loop, uplink, plan_.attempt, task);
-  hold_ports();
+  const Prepared prepared = hold_ports();
+  if (!calls_function(plan_.run)) {
+    uplink_.tell(prepared);
+    return;
+  }
+  const auto folder = std::make_shared<fs::path>();
+  writes_.add(
+      [&depot, run = plan_.run, folder](const std::stop_token& stop) {
+        *folder = depot.fetch_call(run, stop);
+      },
+      [this, folder, prepared](const std::optional<std::string>& failure) {
+        if (failure)
+          return uplink_.tell(SetupFailed{plan_.attempt, "cannot fetch the function: " + *failure});
+        plan_.run.call_folder = *folder;
+        uplink_.tell(prepared);
+      });
 }
 
-void HostAttempt::hold_ports() {
+void HostAttempt::store_results(const Task& task, link::Handler then) {
+  writes_.add(
+      [&depot = depot_, attempt = plan_.attempt, name = task.name](const std::stop_token& stop) {
+        depot.store_results(attempt, name, stop);
+      },
+      [this, then = std::move(then)](const std::optional<std::string>& failure) {
+        if (failure)
+          return uplink_.tell(SetupFailed{plan_.attempt, "cannot send back a result: " + *failure});
+        then();
+      });
+}
+
+Prepared HostAttempt::hold_ports() {
   const JobSpec& spec = launcher_.spec();
   const auto hold = [&](int offset) {
     const int first = spec.rendezvous.start_port;
@@ -31,11 +64,12 @@ void HostAttempt::hold_ports() {
   Prepared prepared{.attempt = plan_.attempt};
   if (tasks_.contains(0)) {
     const int fixed = spec.rendezvous.master_port;
-    prepared.master_port =
-        fixed != 0 ? ports_.emplace_back(fixed).number() : hold(task_count(spec));
+    prepared.master_port = fixed != 0
+                               ? ports_.emplace_back(fixed).number()
+                               : hold(std::max(task_count(spec), tasks_.rbegin()->first + 1));
   }
   for (const auto& task : plan_.tasks) prepared.ports.push_back(hold(task.id));
-  uplink_.tell(prepared);
+  return prepared;
 }
 
 void HostAttempt::obey(Start& order) {
@@ -102,8 +136,17 @@ void HostAttempt::on_forked(Group& group, ForkResult result) {
   });
 }
 
-os::Environment HostAttempt::identity(const Task& task) const {
+os::Environment HostAttempt::identity(const Task& task) {
   auto variables = environment_.value().identity(task);
+  // The kernel runs no program with a variable over 128 KiB. The start-up hook sets this one from
+  // the file, in a task that imports TensorFlow.
+  constexpr size_t longest_value = 131'000;
+  if (variables.at("TF_CONFIG").size() > longest_value) {
+    const int file = long_variables_.emplace_back(os::make_shared_memory("TF_CONFIG", 0)).get();
+    os::write_all(file, variables.extract("TF_CONFIG").mapped());
+    variables.erase("DISTRIBUTED_CONFIG");
+    variables["TF_CONFIG_FILE"] = fmt::format("/proc/{}/fd/{}", getpid(), file);
+  }
   variables.insert({{"OARLOCK_AGENT", server_.address()},
                     {"OARLOCK_ATTEMPT", std::to_string(plan_.attempt)},
                     {"OARLOCK_TASK_ID", std::to_string(task.id)}});
@@ -161,7 +204,7 @@ std::optional<Cleared> HostAttempt::try_clear() {
     server_.drain(task);
     task.drain_output();
   }
-  if (desk_.is_writing()) return std::nullopt;
+  if (writes_.busy()) return std::nullopt;
   return Cleared{plan_.attempt, desk_.held()};
 }
 

@@ -10,9 +10,9 @@ namespace oarlock::agent {
 /// This host's part of one attempt, from holding ports until the last process is gone.
 class HostAttempt {
  public:
-  /// Holds the ports and tells the controller. Throws if it cannot.
+  /// Holds the ports, and tells the controller once it is ready. Throws if it cannot.
   HostAttempt(link::Loop& loop, Uplink& uplink, Launcher& launcher, SaveBuffers& buffers,
-              Prepare plan, link::Handler on_written);
+              Depot& depot, Prepare plan, link::Handler on_written);
 
   int number() const { return plan_.attempt; }
   void obey(Start& order);
@@ -36,11 +36,12 @@ class HostAttempt {
     link::Timer turn;
   };
 
-  void hold_ports();
+  Prepared hold_ports();
+  void store_results(const Task& task, link::Handler then);
   void start_next(Group& group);
   void on_forked(Group& group, ForkResult result);
   void try_starting(const std::function<void()>& step);
-  os::Environment identity(const Task& task) const;
+  os::Environment identity(const Task& task);
   void on_started(TaskProcess& task);
   /// Returns whether there was any process to signal.
   bool signal_descendants(int signal, std::set<pid_t> spared);
@@ -48,6 +49,7 @@ class HostAttempt {
   link::Loop& loop_;
   Uplink& uplink_;
   Launcher& launcher_;
+  Depot& depot_;
   Prepare plan_;
   Gang gang_;
   std::optional<frameworks::HostEnvironment> environment_;
@@ -55,6 +57,9 @@ class HostAttempt {
   std::map<int, TaskProcess> tasks_;
   std::unordered_map<pid_t, TaskProcess*> running_;
   std::list<Group> groups_;
+  std::vector<os::Fd> long_variables_;
+  /// The attempt is not over until these are.
+  Errands writes_;
   CheckpointDesk desk_;
   TaskServer server_;
   std::optional<MemoryWatch> memory_watch_;

@@ -1,5 +1,7 @@
 #include "agent/launcher.hpp"
 
+#include <ranges>
+
 #include "os/installation.hpp"
 
 namespace oarlock::agent {
@@ -36,16 +38,29 @@ os::Command Launcher::command(const Program& program,
   };
 
   os::Command command{.folder = spec_.working_folder};
+  const CodeSpec& code = spec_.code;
+  const auto in_copy = [&](const std::string& name) {
+    return (fs::path(code.copy) / name).lexically_normal().string();
+  };
+  const std::string target = code.entry.empty() ? program.target : in_copy(code.entry);
+  const auto import_first_from = [&](const std::string& folder) {
+    std::string& path = environment["PYTHONPATH"];
+    path = folder + (path.empty() ? "" : ":") + path;
+  };
+  for (const auto& folder : std::views::reverse(code.python_path))
+    import_first_from(in_copy(folder));
   if (program.kind == ProgramKind::executable) {
-    command.arguments = {find(program.target)};
+    command.arguments = {find(target)};
   } else {
     command.arguments = {spec_.python.empty() ? os::installation().python : find(spec_.python),
                          "-u"};
     if (program.kind == ProgramKind::module) command.arguments.emplace_back("-m");
-    command.arguments.push_back(program.target);
+    command.arguments.push_back(target);
+    // -m would import from the working folder before the copy, or before the function's own path.
+    if (program.kind == ProgramKind::module && (code.copied || spec_.owned))
+      environment.try_emplace("PYTHONSAFEPATH", "oarlock");
     // The start-up hook takes its own folder off the path again.
-    std::string& path = environment["PYTHONPATH"];
-    path = (os::installation().package / "_startup").string() + (path.empty() ? "" : ":") + path;
+    import_first_from(os::installation().package / "_startup");
   }
   command.arguments.insert(command.arguments.end(), program.arguments.begin(),
                            program.arguments.end());
@@ -64,12 +79,7 @@ std::optional<std::string> Launcher::reason_for_cold_start(const Program& progra
 
 WarmInterpreter& Launcher::interpreter(const Program& program,
                                        const frameworks::Variables& at_startup) {
-  // A later run that needs nothing new keeps the interpreters, and one that does extends the list.
-  for (const auto& module : program.preload) {
-    if (std::ranges::find(preload_, module) != preload_.end()) continue;
-    preload_.push_back(module);
-    interpreters_.clear();
-  }
+  if (std::exchange(preload_, program.preload) != program.preload) interpreters_.clear();
   wire::WarmPlan plan{preload_, task_variable_names()};
   if (std::ranges::any_of(spec_.roles, [](const Role& role) { return role.resources.gpus > 0; })) {
     plan.task_variables.emplace_back("CUDA_VISIBLE_DEVICES");

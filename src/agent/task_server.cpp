@@ -17,13 +17,14 @@ os::Fd listen_on(const std::string& address) {
 }  // namespace
 
 TaskServer::TaskServer(link::Loop& loop, Uplink& uplink, CheckpointDesk& desk, const Prepare& plan,
-                       const Gang& gang, FindTask find_task)
+                       const Gang& gang, FindTask find_task, StoreResults store_results)
     : loop_(loop),
       uplink_(uplink),
       desk_(desk),
       plan_(plan),
       gang_(gang),
       find_task_(std::move(find_task)),
+      store_results_(std::move(store_results)),
       address_("oarlock-" + os::random_hex(32)),
       listener_(loop, listen_on(address_)) {
   await_callers();
@@ -73,36 +74,41 @@ void TaskServer::on_message(Caller& caller, wire::FromTask message, const std::s
   if (caller.task == nullptr) return caller.channel.fail("it is not a task of this attempt");
   TaskProcess& task = *caller.task;
   std::visit(
-      Overloaded{[](wire::Hello&) {},
-                 [&](wire::Raised& raised) {
-                   task.on_raised(std::move(raised));
-                   caller.channel.tell(wire::Done{});
-                 },
-                 [&](wire::TracebackPrinted&) {
-                   task.on_traceback_printed();
-                   caller.channel.tell(wire::Done{});
-                 },
-                 [&](wire::Serving&) { uplink_.tell(TaskServing{plan_.attempt, task.task().id}); },
-                 [&](wire::Join&) { welcome(caller); },
-                 [&](wire::Wake&) { look_for_reports(caller); },
-                 [&](wire::Overflow&) {
-                   forward_reports(caller, payload);
-                   caller.awaits_window = !uplink_.window_is_open();
-                   if (!caller.awaits_window) caller.channel.tell(wire::Done{});
-                 },
-                 [&](wire::Returned&) {
-                   drain_mailboxes(task);
-                   uplink_.tell(TaskReturned{plan_.attempt, task.task().id});
-                 },
-                 [&]<class Call>(Call& checkpoint_call) {
-                   // A checkpoint records how many reports came before it.
-                   drain_mailboxes(task);
-                   desk_.serve(caller, checkpoint_call);
-                   if constexpr (std::is_same_v<Call, wire::EndSave> ||
-                                 std::is_same_v<Call, wire::SkipSave>) {
-                     caller.channel.tell(wire::Done{});
-                   }
-                 }},
+      Overloaded{
+          [](wire::Hello&) {},
+          [&](wire::Raised& raised) {
+            task.on_raised(std::move(raised));
+            if (calls_function(plan_.run)) store_results_(task.task(), [] {});
+            caller.channel.tell(wire::Done{});
+          },
+          [&](wire::TracebackPrinted&) {
+            task.on_traceback_printed();
+            caller.channel.tell(wire::Done{});
+          },
+          [&](wire::Serving&) { uplink_.tell(TaskServing{plan_.attempt, task.task().id}); },
+          [&](wire::Join&) { welcome(caller); }, [&](wire::Wake&) { look_for_reports(caller); },
+          [&](wire::Overflow&) {
+            forward_reports(caller, payload);
+            caller.awaits_window = !uplink_.window_is_open();
+            if (!caller.awaits_window) caller.channel.tell(wire::Done{});
+          },
+          [&](wire::Returned&) {
+            drain_mailboxes(task);
+            store_results_(task.task(),
+                           [this, id = task.task().id, &caller, alive = caller.lifetime.watch()] {
+                             uplink_.tell(TaskReturned{plan_.attempt, id});
+                             if (!alive.expired()) caller.channel.tell(wire::Done{});
+                           });
+          },
+          [&]<class Call>(Call& checkpoint_call) {
+            // A checkpoint records how many reports came before it.
+            drain_mailboxes(task);
+            desk_.serve(caller, checkpoint_call);
+            if constexpr (std::is_same_v<Call, wire::EndSave> ||
+                          std::is_same_v<Call, wire::SkipSave>) {
+              caller.channel.tell(wire::Done{});
+            }
+          }},
       message);
 }
 

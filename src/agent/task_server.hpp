@@ -13,8 +13,11 @@ class TaskServer {
   /// Finds a task by id; null if it is not on this host.
   using FindTask = std::function<TaskProcess*(int)>;
 
+  /// Sends home the files that a task's function has left, and then calls back.
+  using StoreResults = std::function<void(const Task&, link::Handler)>;
+
   TaskServer(link::Loop& loop, Uplink& uplink, CheckpointDesk& desk, const Prepare& plan,
-             const Gang& gang, FindTask find_task);
+             const Gang& gang, FindTask find_task, StoreResults store_results);
 
   const std::string& address() const { return address_; }
   /// Handles all that a task has sent, so that the controller hears it before the task's exit.
@@ -38,6 +41,7 @@ class TaskServer {
   const Prepare& plan_;
   const Gang& gang_;
   FindTask find_task_;
+  StoreResults store_results_;
   std::string address_;
   link::Watch listener_;
   std::list<Caller> callers_;

@@ -45,7 +45,7 @@ os::Fd open_listed(const fs::path& checkpoint, const FileEntry& file) {
 bool lies_within(const fs::path& path, const fs::path& folder) {
   std::error_code error;
   const fs::path real = fs::canonical(folder, error);
-  return !error && is_contained(fs::canonical(path, error).lexically_relative(real)) && !error;
+  return !error && os::is_contained(fs::canonical(path, error).lexically_relative(real)) && !error;
 }
 
 }  // namespace

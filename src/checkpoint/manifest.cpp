@@ -47,7 +47,7 @@ Manifest parse_manifest(std::string_view text) {
     throw CheckpointError(fmt::format("the checksum of {} does not match", manifest_name));
   }
   for (const auto& file : manifest.files) {
-    if (!is_contained(file.name))
+    if (!os::is_contained(file.name))
       throw CheckpointError(fmt::format("{} names a file outside its folder", manifest_name));
   }
   return manifest;
@@ -63,12 +63,6 @@ Manifest read_manifest(const fs::path& checkpoint) {
     throw CheckpointError(
         fmt::format("{} cannot be read: {}", manifest_name, error.code().message()));
   }
-}
-
-bool is_contained(const std::string& name) {
-  const fs::path path(name);
-  return !name.empty() && name.find('\0') == name.npos && path.is_relative() &&
-         std::ranges::find(path, "..") == path.end();
 }
 
 std::string tensor_file_name(SaveForm form, int rank) {

@@ -27,9 +27,6 @@ std::string format_manifest(const Manifest& manifest);
 Manifest parse_manifest(std::string_view text);
 Manifest read_manifest(const fs::path& checkpoint);
 
-/// Whether a name from a manifest or a peer stays inside the folder that it is joined to.
-bool is_contained(const std::string& name);
-
 /// The tensor file of a state, or of one rank's shard.
 std::string tensor_file_name(SaveForm form, int rank);
 

@@ -115,7 +115,7 @@ CommitResult commit(const fs::path& checkpoints, const CheckpointInfo& info,
   for (const auto& [task, files] : parts) {
     for (const auto& file : files) {
       const bool in_place = !is_folder(info.save.form) || file.name.starts_with(part_folder(task));
-      if (!in_place || !is_contained(file.name))
+      if (!in_place || !os::is_contained(file.name))
         throw CheckpointError("a part names a file outside its folder");
       manifest.files.push_back(file);
     }

@@ -15,6 +15,8 @@ int jobs_metrics(Arguments arguments);
 int jobs_checkpoints(Arguments arguments);
 int jobs_tensorboard(Arguments arguments);
 int controller(Arguments arguments);
+/// Keeps a Ray node in a job.
+int host(Arguments arguments);
 
 constexpr Option run_flag =
     flag("run", 0, "N", "Which run of a Trainer or Driver (default: the last)");

@@ -117,14 +117,8 @@ store::HeldJob make_owned_job(const wire::OpenJob& request, JobRecord& record) {
     refuse("resume: pass checkpoint= to run() to go on from an earlier job");
   record.spec.owned = true;
   record.owner_pid = getppid();
-  if (!request.logdir.empty()) require_writable_folder("logdir", request.logdir);
-  store::HeldJob job = store::JobFolder::create(record);
-  if (request.logdir.empty()) {
-    fs::create_directory(job.folder.logdir_link());
-  } else {
-    fs::create_directory_symlink(fs::canonical(request.logdir), job.folder.logdir_link());
-  }
-  return job;
+  record.spec.logdir = request.logdir;
+  return make_job(record);
 }
 
 }  // namespace

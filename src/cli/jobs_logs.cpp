@@ -30,6 +30,12 @@ Subject find_subject(const std::string& name) {
       for (int index = 0; index < role.count; ++index)
         known.push_back(fmt::format("{}-{}", role.name, index));
     }
+    // Hosts may have brought different numbers of workers.
+    for (const auto& attempt : job->read_attempts()) {
+      if (std::ranges::find(attempt.tasks, near_miss->task, &TaskRecord::name) !=
+          attempt.tasks.end())
+        return *near_miss;
+    }
     if (std::ranges::find(known, near_miss->task) != known.end()) return *near_miss;
   }
   if (!near_miss) return {store::JobFolder::open(name), ""};

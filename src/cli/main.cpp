@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "agent/agent.hpp"
+#include "agent/entry.hpp"
 #include "cli/commands.hpp"
 #include "cli/text.hpp"
 #include "os/installation.hpp"
@@ -51,7 +51,12 @@ int jobs(Arguments arguments) {
 }
 
 int agent(Arguments arguments) {
-  agent::run_agent(inherited_socket(arguments));
+  agent::run_local_agent(inherited_socket(arguments));
+  return 0;
+}
+
+int remote_agent(Arguments arguments) {
+  agent::run_remote_agent(inherited_socket(arguments));
   return 0;
 }
 
@@ -60,8 +65,8 @@ int cmake_dir(Arguments /*arguments*/) {
   return 0;
 }
 
-int version(Arguments /*arguments*/) {
-  fmt::print("oarlock {}\n", OARLOCK_VERSION);
+int print_version(Arguments /*arguments*/) {
+  fmt::print("oarlock {}\n", version());
   return 0;
 }
 
@@ -76,9 +81,11 @@ int run_command(Arguments arguments) {
   static constexpr auto commands = std::to_array<Command>({
       {"run", run, "Run a program as a gang of processes"},
       {"jobs", jobs, "Look at jobs"},
-      {"--version", version, "Print the version"},
+      {"--version", print_version, "Print the version"},
       {"--cmake-dir", cmake_dir, "Print the folder for find_package(oarlock)"},
       {"agent", agent, ""},
+      {"remote-agent", remote_agent, ""},
+      {"host", host, ""},
       {"controller", controller, ""},
   });
   try {

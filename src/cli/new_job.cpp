@@ -5,9 +5,13 @@
 #include <algorithm>
 
 #include "checkpoint/catalog.hpp"
+#include "engines/engine.hpp"
 #include "engines/gpu_assignment.hpp"
+#include "link/secret.hpp"
 #include "os/machine.hpp"
 #include "os/process.hpp"
+#include "package/code_copy.hpp"
+#include "spec/slurm.hpp"
 #include "store/job_folder.hpp"
 #include "wire/json.hpp"
 
@@ -15,6 +19,8 @@ namespace oarlock::cli {
 namespace {
 
 void check_executable(const JobSpec& spec, const std::string& name) {
+  // It need only be on the nodes that Ray chooses.
+  if (spec.cluster.engine == EngineKind::ray) return;
   const auto own_path = spec.environment.find("PATH");
   const auto path = own_path != spec.environment.end()
                         ? own_path->second
@@ -55,60 +61,98 @@ void check_text(const JobSpec& spec) {
   }
 }
 
-}  // namespace
-
 void require_writable_folder(std::string_view option, const std::string& folder) {
+  if (folder.empty() || folder == "/dev/null") return;
   std::error_code error;
   fs::create_directories(folder, error);
   if (!error && access(folder.c_str(), W_OK) != 0) error.assign(errno, std::generic_category());
   if (error) refuse("{}: cannot write to {}: {}", option, folder, error.message());
 }
 
-std::vector<Setting> settings_from_environment() {
+void check_machines(const JobSpec& spec) {
+  const ClusterSpec& cluster = spec.cluster;
+  if (cluster.engine == EngineKind::ray) return;
+  for (const auto& role : spec.roles) {
+    if (!role.resources.custom.empty())
+      refuse("the resource '{}' exists only on a Ray cluster; add --engine ray",
+             role.resources.custom.begin()->first);
+  }
+  if (cluster.engine == EngineKind::local) {
+    engines::assign_idle_gpus(spec, engines::all_slots(spec), os::gpus(), "this machine");
+    return;
+  }
+  if (cluster.node_rank.value_or(0) != 0)
+    refuse("only node 0 starts the job; on the other hosts, use `oarlock run --nnodes ...`");
+  link::shared_secret(cluster);
+  if (!engines::claim_endpoint(cluster.endpoint_port))
+    refuse("port {} is in use; choose another for --rdzv-endpoint", cluster.endpoint_port);
+}
+
+void check_inputs(JobSpec& spec, const std::optional<store::JobFolder>& earlier) {
+  for (const auto& name : spec.secret_variables) {
+    if (!os::variable(name))
+      refuse("--env {}: that variable is not set; export it, or write --env {}=VALUE", name, name);
+  }
+  // A resumed job that has checkpoints of its own no longer needs the one that it began from.
+  if (earlier && !checkpoint::list_checkpoints(earlier->path() / "checkpoints").empty()) return;
+  std::vector<std::string> complaints;
+  checkpoint::settle_given(spec.run, complaints);
+  for (const auto& complaint : complaints) fmt::print(stderr, "oarlock: {}\n", complaint);
+}
+
+}  // namespace
+
+std::vector<Setting> with_defaults_from_environment(std::span<const Setting> given) {
+  const auto environment = os::current_environment();
   std::vector<Setting> settings;
-  if (const auto python = os::variable("PYTHON_EXEC")) settings.push_back({"python", *python});
-  for (const auto& [name, value] : os::current_environment()) {
+  if (environment.contains("PYTHON_EXEC"))
+    settings.push_back({"python", environment.at("PYTHON_EXEC")});
+  for (const auto& [name, value] : environment) {
     const Option* option =
         name.starts_with("PET_") ? find_option(lower_case(name.substr(4))) : nullptr;
     if (option == nullptr || option->origin != Origin::torchrun || value.empty()) continue;
     if (!option->value.empty() || value != "0")
       settings.push_back({std::string(option->name), value});
   }
+  settings.insert(settings.end(), given.begin(), given.end());
+  const auto implied = slurm_defaults(environment, settings);
+  settings.insert(settings.begin(), implied.begin(), implied.end());
   return settings;
 }
 
 JobRecord describe_new_job(std::vector<Setting> settings, Program program) {
-  const auto gpus = os::gpus();
-  JobSpec spec =
-      make_spec(settings, std::move(program), {os::usable_cores(), static_cast<int>(gpus.size())});
+  JobSpec spec = make_spec(settings, std::move(program),
+                           {os::usable_cores(), static_cast<int>(os::gpus().size())});
   spec.working_folder = fs::current_path();
-  check_text(spec);
-  check_program(spec);
-  for (const auto& name : spec.secret_variables) {
-    if (!os::variable(name))
-      refuse("--env {}: that variable is not set; export it, or write --env {}=VALUE", name, name);
-  }
-  engines::assign_all_gpus(spec, gpus);
-  for (const auto& role : spec.roles) {
-    if (role.resources.custom.empty()) continue;
-    refuse("the resource '{}' exists only on a Ray cluster, and this job runs locally",
-           role.resources.custom.begin()->first);
-  }
-  // A resumed job that has checkpoints of its own no longer needs the one that it began from.
-  const auto earlier = spec.run.resume ? store::JobFolder::find(spec.name) : std::nullopt;
-  if (!earlier || checkpoint::list_checkpoints(earlier->path() / "checkpoints").empty()) {
-    std::vector<std::string> complaints;
-    checkpoint::settle_given(spec.run, complaints);
-    for (const auto& complaint : complaints) fmt::print(stderr, "oarlock: {}\n", complaint);
-  }
-  if (const auto& folder = spec.output.log_dir; !folder.empty() && folder != "/dev/null")
-    require_writable_folder("--log-dir", folder);
-  if (!spec.tensorboard.folder.empty())
-    require_writable_folder("--event-log", spec.tensorboard.folder);
   return {.spec = std::move(spec),
           .settings = std::move(settings),
           .created = std::chrono::system_clock::now(),
           .controller_pid = getpid()};
+}
+
+store::HeldJob make_job(JobRecord& record) {
+  JobSpec& spec = record.spec;
+  const auto earlier = spec.run.resume ? store::JobFolder::find(spec.name) : std::nullopt;
+  check_text(spec);
+  check_program(spec);
+  check_inputs(spec, earlier);
+  check_machines(spec);
+  std::optional<package::CodeCopy> code;
+  if (spec.code.copied || spec.cluster.engine != EngineKind::local) code.emplace(spec);
+  require_writable_folder("--log-dir", spec.output.log_dir);
+  require_writable_folder("--event-log", spec.tensorboard.folder);
+  require_writable_folder("logdir", spec.logdir);
+  const auto furnish = [&](const store::JobFolder& folder) {
+    if (code) code->write(folder.code());
+    if (!spec.owned) return;
+    if (!spec.logdir.empty())
+      return fs::create_directory_symlink(fs::canonical(spec.logdir), folder.logdir_link());
+    fs::create_directory(folder.logdir_link());
+  };
+  if (!earlier) return store::JobFolder::create(record, furnish);
+  store::HeldJob job = earlier->resume(record);
+  furnish(job.folder);
+  return job;
 }
 
 }  // namespace oarlock::cli

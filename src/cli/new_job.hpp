@@ -1,16 +1,18 @@
 #pragma once
 
-#include "model/record.hpp"
+#include "store/job_folder.hpp"
 
 namespace oarlock::cli {
 
-/// Settings that torchrun would take from its PET_ variables, and from PYTHON_EXEC.
-std::vector<Setting> settings_from_environment();
+/// Puts before the given settings those that torchrun would take from its PET_ variables and
+/// PYTHON_EXEC, and those that srun implies.
+std::vector<Setting> with_defaults_from_environment(std::span<const Setting> given);
 
-/// Makes the folder if need be. `option` names it in the refusal.
-void require_writable_folder(std::string_view option, const std::string& folder);
-
-/// A record for a job on this machine. Refuses one that could not start, before anything is made.
+/// Applies the settings, as on this machine.
 JobRecord describe_new_job(std::vector<Setting> settings, Program program);
+
+/// Makes the job's folder, with a copy of the code if the job needs one, or takes over that of the
+/// job that it resumes. Refuses a job that could not start, before anything is made.
+store::HeldJob make_job(JobRecord& record);
 
 }  // namespace oarlock::cli

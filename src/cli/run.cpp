@@ -1,8 +1,11 @@
+#include "agent/entry.hpp"
 #include "cli/commands.hpp"
 #include "cli/console.hpp"
 #include "cli/new_job.hpp"
 #include "cli/text.hpp"
 #include "control/controller.hpp"
+#include "link/secret.hpp"
+#include "os/network.hpp"
 #include "os/process.hpp"
 
 namespace oarlock::cli {
@@ -26,8 +29,7 @@ Program take_program(Parsed& parsed) {
   const bool is_module = parsed.take("module");
   const bool is_executable = parsed.take("no-python");
   if (is_module && is_executable) refuse("-m and --no-python cannot be used together");
-  if (parsed.words.empty())
-    refuse("no program to run; give a script, -m MODULE or --no-python PROGRAM");
+  if (parsed.words.empty()) return {};
   Program program{.target = parsed.words[0],
                   .arguments = {parsed.words.begin() + 1, parsed.words.end()}};
   if (is_module) program.kind = ProgramKind::module;
@@ -35,19 +37,47 @@ Program take_program(Parsed& parsed) {
   return program;
 }
 
+bool is_node_zero(const ClusterSpec& cluster) {
+  if (cluster.engine != EngineKind::hosts) return true;
+  if (cluster.node_rank) return cluster.node_rank == 0;
+  return os::is_this_machine(cluster.endpoint_host) &&
+         engines::claim_endpoint(cluster.endpoint_port);
+}
+
+int join_job(const JobRecord& own) {
+  const JobSpec& spec = own.spec;
+  const ClusterSpec& cluster = spec.cluster;
+  const bool counts_workers =
+      std::ranges::find(own.settings, "nproc-per-node", &Setting::option) != own.settings.end();
+  return agent::keep_host(
+      {.endpoint_host = cluster.endpoint_host,
+       .endpoint_port = cluster.endpoint_port,
+       .secret = link::shared_secret(cluster),
+       .node_rank = cluster.node_rank,
+       .nodes = cluster.nodes,
+       .run_id = spec.rendezvous.run_id,
+       .workers = counts_workers ? cluster.workers_per_node : 0,
+       .local_address = cluster.local_address,
+       .program = spec.run.program.target.empty() ? std::nullopt : std::optional(spec.run.program),
+       .environment = spec.environment,
+       .python = spec.python,
+       .rejoins = true},
+      spec.reserve_timeout.value_or(default_host_patience), {});
+}
+
 }  // namespace
 
 int run(Arguments arguments) {
   Parsed parsed = parse(run_syntax(), arguments);
   Program program = take_program(parsed);
-  auto settings = settings_from_environment();
-  settings.insert(settings.end(), parsed.settings.begin(), parsed.settings.end());
-  JobRecord record = describe_new_job(std::move(settings), std::move(program));
+  JobRecord record =
+      describe_new_job(with_defaults_from_environment(parsed.settings), std::move(program));
+  if (!is_node_zero(record.spec.cluster)) return join_job(record);
+  if (record.spec.run.program.target.empty())
+    refuse("no program to run; give a script, -m MODULE or --no-python PROGRAM");
 
   os::become_supervisor();
-  const auto earlier =
-      record.spec.run.resume ? store::JobFolder::find(record.spec.name) : std::nullopt;
-  store::HeldJob job = earlier ? earlier->resume(record) : store::JobFolder::create(record);
+  store::HeldJob job = make_job(record);
   const store::JobFolder folder = job.folder;
   link::Loop loop;
   Console console(loop);

@@ -1,18 +1,8 @@
 #include "control/controller.hpp"
 
-#include <csignal>
-
-#include "os/environment.hpp"
+#include "package/outputs.hpp"
 
 namespace oarlock::control {
-namespace {
-
-bool is_ignored(int signal) {
-  struct sigaction action{};
-  return sigaction(signal, nullptr, &action) == 0 && action.sa_handler == SIG_IGN;
-}
-
-}  // namespace
 
 Controller::Controller(link::Loop& loop, store::HeldJob job, JobRecord record, Observer& observer)
     : loop_(loop),
@@ -22,16 +12,21 @@ Controller::Controller(link::Loop& loop, store::HeldJob job, JobRecord record, O
       logs_(job_.folder, state_.job.spec),
       timer_(loop),
       save_timer_(loop),
-      engine_(engines::make_engine(loop, state_.job, *this)),
+      engine_(engines::make_engine({loop, state_.job, job_.folder, *this})),
+      started_(loop.now()),
       checkpoints_(loop, [this](Event event) { handle(std::move(event)); }) {
-  if (!state_.job.spec.owned) state_.job.spec.run.folder = job_.folder.path();
+  JobSpec& spec = state_.job.spec;
+  if (!spec.owned) spec.run.folder = job_.folder.path();
+  if (spec.code.copied) spec.code.copy = job_.folder.code();
+  files_.emplace(job_.folder, state_.job);
 }
 
 Outcome Controller::run() {
-  for (const int signal : {SIGINT, SIGTERM, SIGUSR1, SIGQUIT, SIGHUP}) {
-    // Under nohup the job is meant to outlive the terminal.
-    if (signal != SIGHUP || !is_ignored(signal))
-      loop_.on_signal(signal, [this, signal] { handle(Cancel{128 + signal}); });
+  for (const int signal : os::stop_signals()) {
+    loop_.on_signal(signal, [this, signal] {
+      // A scheduler signals every host, and another's word may have come first.
+      if (std::exchange(signalled_, true) || !state_.closing) handle(Cancel{128 + signal});
+    });
   }
   handle(Begin{});
   loop_.run();
@@ -58,7 +53,7 @@ void Controller::handle(Event event) {
   if (deadline) timer_.after(*deadline - loop_.now(), [this] { handle(Tick{}); });
 }
 
-void Controller::on_agent(int agent, std::unique_ptr<engines::AgentLink> link) {
+void Controller::on_agent(int agent, const Host& host, std::unique_ptr<engines::AgentLink> link) {
   Configure configuration{state_.job.spec};
   for (const auto& name : configuration.spec.secret_variables)
     configuration.secrets[name] = os::variable(name).value_or("");
@@ -67,14 +62,26 @@ void Controller::on_agent(int agent, std::unique_ptr<engines::AgentLink> link) {
       [this, agent](FromAgent message, const std::string& payload) {
         std::visit([&](auto& what) { hear(agent, what, payload); }, message);
       },
-      [this, agent](const auto&) {
-        agents_.erase(agent);
-        handle(HostLost{agent, engine_->on_agent_lost(agent)});
+      [this, agent](const std::string& reason) {
+        if (!agents_.was_retired(agent)) {
+          agents_.remove(agent);
+          return handle(HostLost{agent, engine_->on_agent_lost(agent, reason)});
+        }
+        handle(HostLost{agent, reason});
+        agents_.remove(agent);
       });
-  agents_[agent].link = std::move(link);
+  agents_.add(agent, host, std::move(link));
 }
 
-void Controller::on_waiting(const std::string& reason) { act(Announce{"reserving", reason, true}); }
+void Controller::on_file_link(std::unique_ptr<link::TlsSession> session) {
+  files_->serve(std::move(session));
+}
+
+void Controller::on_notice(const std::string& text) { act(Announce{"hosts", text, true}); }
+
+void Controller::retire_agents(link::Handler then) {
+  if (!state_.job.ended) agents_.retire(1, "the gang is being placed again", std::move(then));
+}
 
 void Controller::on_reserved(std::vector<Allocation> allocations) {
   if (state_.job.state == JobState::reserving && state_.job.spec.tensorboard.enabled)
@@ -135,27 +142,31 @@ void Controller::hear(int agent, const Reports& reports, const std::string& batc
   confirm(agent, batch.size());
 }
 
+void Controller::hear(int /*agent*/, const Arrival& /*arrival*/, const std::string& /*payload*/) {}
+
+void Controller::hear(int agent, const StopAsked& asked, const std::string& /*payload*/) {
+  if (state_.closing) return;
+  on_notice(fmt::format("stopping, since Oarlock on {} got {}", agents_.host_name(agent),
+                        signal_name(asked.signal)));
+  handle(Cancel{128 + (asked.signal & 127)});
+}
+
+void Controller::hear(int agent, const OutputsStranded& stranded, const std::string& /*payload*/) {
+  on_notice(fmt::format(
+      "files that tasks wrote on {} could not be brought back ({}); they are in {} there",
+      agents_.host_name(agent), stranded.reason, stranded.folder));
+}
+
 void Controller::confirm(int agent, size_t size) {
-  const auto found = agents_.find(agent);
-  if (found == agents_.end() ||
-      (found->second.unconfirmed += window_cost(size)) < output_window / 4)
-    return;
-  observer_.when_caught_up([this, agent, cost = std::exchange(found->second.unconfirmed, 0)] {
-    act(Send{agent, OutputShown{cost}});
-  });
+  if (const auto cost = agents_.count(agent, size))
+    observer_.when_caught_up([this, agent, cost] { agents_.send(agent, OutputShown{*cost}); });
 }
 
 void Controller::act(const Reserve& /*reserve*/) { engine_->reserve(); }
 
-void Controller::act(const Send& send) {
-  if (const auto found = agents_.find(send.agent); found != agents_.end())
-    found->second.link->tell(send.message);
-}
+void Controller::act(const Send& send) { agents_.send(send.agent, send.message); }
 
-void Controller::act(const SendToAll& send) {
-  const auto bytes = link::packed(send.message);
-  for (auto& [id, agent] : agents_) agent.link->send(bytes);
-}
+void Controller::act(const SendToAll& send) { agents_.send_to_all(send.message); }
 
 void Controller::act(const SaveJob& /*save*/) {
   keep([&] { job_.folder.write_record(state_.job); });
@@ -173,6 +184,7 @@ void Controller::act(const SaveAttemptSoon& /*save*/) {
 }
 
 void Controller::act(const OpenReports& /*open*/) {
+  files_->begin_attempt(state_.attempt.record.number, state_.run.spec);
   reports_.emplace(job_.folder, state_.attempt.record,
                    tensorboard_folder(state_.job.spec, state_.run.spec));
 }
@@ -194,9 +206,28 @@ void Controller::act(const EndRun& end) {
   checkpoints_.when_done([this, outcome = end.outcome] { observer_.on_run_ended(outcome); });
 }
 
-void Controller::act(const EndJob& /*end*/) {
+void Controller::act(const EndJob& end) {
+  const Outcome& outcome = end.outcome;
+  const std::string cause = outcome.failure ? ": " + headline(outcome.failure->cause) : "";
+  // On a turn of its own, since the engine may be on the stack.
+  agents_.retire(outcome.exit_code,
+                 fmt::format("job {} {}{}", state_.job.spec.name, name_of(outcome.state), cause),
+                 [this] { loop_.post([this] { release(); }); });
+}
+
+void Controller::release() {
+  const auto& hosts = state_.placement.hosts;
+  const int lead = hosts.empty() ? -1 : hosts[0].agent;
   agents_.clear();
   engine_.reset();
+  files_.reset();
+  keep([&] {
+    for (const auto& line :
+         package::place_outputs(job_.folder, state_.job.spec, agents_.labels(lead),
+                                agents_.was_retired(lead), started_)) {
+      act(Announce{"outputs", line, true});
+    }
+  });
   tensorboard_.reset();
   state_.job.tensorboard_url.clear();
   // The record says that the job has ended only when that is true of all its processes and files.

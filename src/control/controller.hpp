@@ -1,6 +1,8 @@
 #pragma once
 
+#include "control/agents.hpp"
 #include "control/checkpoint_keeper.hpp"
+#include "control/file_service.hpp"
 #include "control/observer.hpp"
 #include "control/tensorboard.hpp"
 #include "engines/engine.hpp"
@@ -20,24 +22,24 @@ class Controller : engines::EngineListener {
   const JobRecord& record() const { return state_.job; }
 
  private:
-  struct Agent {
-    std::unique_ptr<engines::AgentLink> link;
-    /// What has come against its window since that was last reopened.
-    uint64_t unconfirmed = 0;
-  };
-
-  void on_agent(int agent, std::unique_ptr<engines::AgentLink> link) override;
-  void on_waiting(const std::string& reason) override;
+  void on_agent(int agent, const Host& host, std::unique_ptr<engines::AgentLink> link) override;
+  void on_file_link(std::unique_ptr<link::TlsSession> session) override;
+  void on_notice(const std::string& text) override;
   void on_reserved(std::vector<Allocation> allocations) override;
   void on_refused(const std::string& reason) override;
+  void retire_agents(link::Handler then) override;
 
   void hear(int agent, AgentNews& news, const std::string& payload);
   void hear(int agent, const Output& output, const std::string& bytes);
   void hear(int agent, const Reports& reports, const std::string& batch);
+  void hear(int agent, const Arrival& arrival, const std::string& payload);
+  void hear(int agent, const StopAsked& asked, const std::string& payload);
+  void hear(int agent, const OutputsStranded& stranded, const std::string& payload);
   /// Null unless the task is one of this agent's, in the current attempt.
   const Task* find_task(int agent, int attempt, int task) const;
   void confirm(int agent, size_t size);
   void start_tensorboard();
+  void release();
 
   void act(const Reserve& reserve);
   void act(const Send& send);
@@ -67,7 +69,10 @@ class Controller : engines::EngineListener {
   std::optional<Time> deadline_;
   std::optional<TensorBoard> tensorboard_;
   std::unique_ptr<engines::Engine> engine_;
-  std::map<int, Agent> agents_;
+  Agents agents_;
+  std::optional<FileService> files_;
+  Time started_;
+  bool signalled_ = false;
   bool warned_of_disk_ = false;
   CheckpointKeeper checkpoints_;
 };

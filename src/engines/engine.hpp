@@ -2,23 +2,29 @@
 
 #include "link/connection.hpp"
 #include "model/messages.hpp"
+#include "store/job_folder.hpp"
 
 namespace oarlock::engines {
 
 using AgentLink = link::Channel<FromAgent, ToAgent>;
 
-/// What an engine tells the controller. No call comes from inside a call to the engine.
+/// What an engine tells the controller. No call comes from inside a call to the engine, and the
+/// engine outlives each.
 class EngineListener {
  public:
   virtual ~EngineListener() = default;
   /// An agent that the next on_reserved() may name.
-  virtual void on_agent(int agent, std::unique_ptr<AgentLink> link) = 0;
+  virtual void on_agent(int agent, const Host& host, std::unique_ptr<AgentLink> link) = 0;
+  /// A host has opened a connection for files.
+  virtual void on_file_link(std::unique_ptr<link::TlsSession> session) = 0;
   /// Something that the user should know of the search for room.
-  virtual void on_waiting(const std::string& reason) = 0;
+  virtual void on_notice(const std::string& text) = 0;
   /// The whole gang has room.
   virtual void on_reserved(std::vector<Allocation> allocations) = 0;
-  /// It has none, and the engine holds nothing.
+  /// It has none.
   virtual void on_refused(const std::string& reason) = 0;
+  /// Lets every agent go, with its tasks' files sent home, and then calls back; maybe at once.
+  virtual void retire_agents(link::Handler then) = 0;
 };
 
 /// Reserves resources and starts one agent on each host. Everything after that is the same on
@@ -28,11 +34,31 @@ class Engine {
   virtual ~Engine() = default;
   /// Called at first, and again after an agent is lost.
   virtual void reserve() = 0;
-  /// The agent's link has closed. Cleans up after it, and says what is known of why it went.
-  virtual std::string on_agent_lost(int agent) = 0;
+  /// The agent's link has closed, for this reason. Cleans up after it, and says what is known of
+  /// why.
+  virtual std::string on_agent_lost(int agent, const std::string& reason) = 0;
 };
 
-std::unique_ptr<Engine> make_engine(link::Loop& loop, const JobRecord& job,
-                                    EngineListener& listener);
+struct EngineContext {
+  link::Loop& loop;
+  const JobRecord& job;
+  store::JobFolder folder;
+  EngineListener& listener;
+};
+
+std::unique_ptr<Engine> make_local_engine(const EngineContext& context);
+std::unique_ptr<Engine> make_hosts_engine(const EngineContext& context);
+std::unique_ptr<Engine> make_ray_engine(const EngineContext& context);
+
+inline std::unique_ptr<Engine> make_engine(const EngineContext& context) {
+  const EngineKind kind = context.job.spec.cluster.engine;
+  return (kind == EngineKind::ray     ? make_ray_engine
+          : kind == EngineKind::hosts ? make_hosts_engine
+                                      : make_local_engine)(context);
+}
+
+/// Takes the port on which a job's other hosts will arrive, and keeps it for the engine. False if
+/// another process has it.
+bool claim_endpoint(int port);
 
 }  // namespace oarlock::engines

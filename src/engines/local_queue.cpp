@@ -134,7 +134,7 @@ std::optional<std::vector<Slot>> LocalQueue::try_to_fit(std::vector<Other> other
     holders.push_back(ticket.job);
   }
 
-  auto slots = assign_gpus(spec_, std::move(gpus));
+  auto slots = assign_gpus(spec_, all_slots(spec_), std::move(gpus));
   if (!slots && others.empty())
     refuse(
         "the GPUs that this job needs are held by another job of the same process; shut that one "

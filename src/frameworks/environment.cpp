@@ -49,7 +49,9 @@ Variables HostEnvironment::at_startup(const Task& task) const {
                       {"TF_GRPC_REUSE_PORT", "true"}};
   // Otherwise Accelerate forms no group, and each process silently trains alone.
   if (!host_.has_accelerator) variables["ACCELERATE_USE_CPU"] = "true";
-  std::erase_if(variables, [&](const auto& entry) { return user_.contains(entry.first); });
+  std::erase_if(variables, [&](const auto& entry) {
+    return user_.contains(entry.first) || entry.second.empty();
+  });
   return variables;
 }
 
@@ -75,7 +77,8 @@ Variables HostEnvironment::identity(const Task& task) const {
 
 std::span<const std::string> HostEnvironment::identity_names() {
   static const auto names = split(
-      "OARLOCK_JOB OARLOCK_TASK OARLOCK_OWN_GPUS ROLE_NAME ROLE_INDEX TF_CONFIG DISTRIBUTED_CONFIG "
+      "OARLOCK_JOB OARLOCK_TASK OARLOCK_OWN_GPUS ROLE_NAME ROLE_INDEX TF_CONFIG TF_CONFIG_FILE "
+      "DISTRIBUTED_CONFIG "
       "RANK WORLD_SIZE LOCAL_RANK LOCAL_WORLD_SIZE GROUP_RANK GROUP_WORLD_SIZE ROLE_RANK "
       "ROLE_WORLD_SIZE MASTER_ADDR MASTER_PORT TORCHELASTIC_RUN_ID TORCHELASTIC_RESTART_COUNT "
       "TORCHELASTIC_MAX_RESTARTS TORCHELASTIC_USE_AGENT_STORE TORCHELASTIC_ERROR_FILE",

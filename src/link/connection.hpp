@@ -3,19 +3,29 @@
 #include <deque>
 
 #include "link/loop.hpp"
+#include "link/tls.hpp"
 #include "wire/frame.hpp"
 
 namespace oarlock::link {
 
-/// Frames over a Unix socket. Sending never blocks, so senders must bound what they queue.
-/// A handler may destroy the connection.
+/// How long each side of a link between hosts bears silence.
+constexpr Seconds agent_patience{6};
+constexpr Seconds controller_patience{8};
+
+/// Frames over a Unix socket, or over TLS. Sending never blocks, so senders must bound what they
+/// queue. A handler may destroy the connection.
 class Connection {
  public:
   using OnFrame = std::function<void(wire::Frame)>;
   using OnClose = std::function<void(const std::string& reason)>;
 
   Connection(Loop& loop, os::Fd socket);
+  /// Sends heartbeats, and closes after `patience` without a byte from the peer.
+  Connection(Loop& loop, std::unique_ptr<TlsSession> session, Seconds patience);
 
+  bool is_remote() const { return remote_ != nullptr; }
+
+  /// May be called again, to replace the handlers.
   void start(OnFrame on_frame, OnClose on_close);
   /// The bytes come from wire::pack, and may be shared by many connections.
   void send(std::shared_ptr<const std::string> bytes, std::vector<os::Fd> descriptors = {});
@@ -35,6 +45,18 @@ class Connection {
     std::vector<Handler> when_sent;
   };
 
+  struct Remote {
+    Remote(Loop& loop, std::unique_ptr<TlsSession> tls, Seconds limit)
+        : session(std::move(tls)), patience(limit), pulse(loop) {}
+    std::unique_ptr<TlsSession> session;
+    Seconds patience;
+    Timer pulse;
+    /// Counted in beats, not read from a clock, so that a pause of this process is not blamed on
+    /// the peer.
+    Seconds silence{};
+  };
+
+  void beat();
   void await_input();
   /// False if nothing had arrived, or the connection is gone.
   bool read_once();
@@ -42,6 +64,8 @@ class Connection {
   void finish_front();
 
   Watch socket_;
+  std::unique_ptr<Remote> remote_;
+  bool awaiting_input_ = false;
   wire::FrameReader reader_;
   std::deque<Outgoing> outgoing_;
   std::shared_ptr<OnFrame> on_frame_;

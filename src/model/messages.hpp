@@ -75,8 +75,25 @@ struct SaveFailed {
   OARLOCK_MESSAGE("save_failed", attempt, task, reason)
 };
 
+/// The host is to send home what its tasks wrote, and leave.
+struct Retire {
+  std::string label;
+  /// What the host's own command exits with, and says.
+  int exit_code = 0;
+  std::string summary;
+  OARLOCK_MESSAGE("retire", label, exit_code, summary)
+};
+
+/// Turns a host, or one of its requests, away.
+struct Dismiss {
+  std::string reason;
+  /// False if it may try again.
+  bool lasting = true;
+  OARLOCK_MESSAGE("dismiss", reason, lasting)
+};
+
 using ToAgent = std::variant<Configure, Prepare, Start, Stop, OutputShown, TrainingOver,
-                             CheckpointGiven, SaveFailed>;
+                             CheckpointGiven, SaveFailed, Retire, Dismiss>;
 
 struct Prepared {
   int attempt = 0;
@@ -209,6 +226,33 @@ struct Reports {
   OARLOCK_MESSAGE("reports", attempt, task)
 };
 
-using FromAgent = std::variant<AgentNews, Output, Reports>;
+/// The first message from an agent that comes over the network.
+struct Arrival {
+  Host host;
+  std::vector<std::string> gpus;
+  std::optional<int> node_rank;
+  /// From the host's own command line; zero or empty where it says nothing.
+  int nodes = 0;
+  std::string run_id;
+  int workers = 0;
+  std::string program;
+  bool is_controllers_machine = false;
+  OARLOCK_MESSAGE("arrival", host, gpus, node_rank, nodes, run_id, workers, program,
+                  is_controllers_machine)
+};
+
+/// The command that keeps the host in the job got this signal.
+struct StopAsked {
+  int signal = 0;
+  OARLOCK_MESSAGE("stop_asked", signal)
+};
+
+struct OutputsStranded {
+  std::string folder;
+  std::string reason;
+  OARLOCK_MESSAGE("outputs_stranded", folder, reason)
+};
+
+using FromAgent = std::variant<AgentNews, Output, Reports, Arrival, StopAsked, OutputsStranded>;
 
 }  // namespace oarlock

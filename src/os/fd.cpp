@@ -60,12 +60,13 @@ void write_all(int fd, std::string_view bytes) {
   }
 }
 
-std::string read_to_end(int fd) {
+std::string read_to_end(int fd, size_t most) {
   std::string text;
   std::array<char, 16384> block;
   while (const auto count = retry([&] { return read(fd, block.data(), block.size()); })) {
     if (count < 0) throw_errno("cannot read");
     text.append(block.data(), count);
+    if (text.size() > most) throw std::system_error(EFBIG, std::generic_category(), "cannot read");
   }
   return text;
 }

@@ -60,6 +60,7 @@ void wait_until_ready(int fd, short events);
 
 /// Writes everything, even to a descriptor that somebody made non-blocking.
 void write_all(int fd, std::string_view bytes);
-std::string read_to_end(int fd);
+/// Throws if there are more than `most` bytes.
+std::string read_to_end(int fd, size_t most = std::string::npos);
 
 }  // namespace oarlock::os

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <system_error>
 
 namespace oarlock::os {
@@ -36,7 +37,14 @@ uint64_t file_size(int fd) {
   return status.st_size;
 }
 
-std::string read_file(const fs::path& path) { return read_to_end(open_file(path, O_RDONLY).get()); }
+std::string read_file(const fs::path& path, size_t most) {
+  const Fd file = open_file(path, O_RDONLY);
+  try {
+    return read_to_end(file.get(), most);
+  } catch (const std::system_error& error) {
+    throw std::system_error(error.code(), "cannot read " + path.string());
+  }
+}
 
 std::optional<std::string> try_read_file(const fs::path& path) {
   const Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
@@ -86,6 +94,12 @@ bool is_locked(const fs::path& path) {
   const Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   auto lock = whole_file_lock();
   return file && fcntl(file.get(), F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+}
+
+bool is_contained(const std::string& name) {
+  const fs::path path(name);
+  return !name.empty() && name.find('\0') == name.npos && path.is_relative() &&
+         std::find(path.begin(), path.end(), "..") == path.end();
 }
 
 std::string random_hex(size_t digits) {

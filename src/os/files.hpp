@@ -19,7 +19,8 @@ Fd open_file(const fs::path& path, int flags);
 Fd open_log(const fs::path& path);
 uint64_t file_size(int fd);
 
-std::string read_file(const fs::path& path);
+/// Throws if it is longer than `most` bytes.
+std::string read_file(const fs::path& path, size_t most = SIZE_MAX);
 /// For files that may vanish at any moment, such as those under /proc.
 std::optional<std::string> try_read_file(const fs::path& path);
 
@@ -37,6 +38,9 @@ std::optional<Fd> try_lock(const fs::path& path);
 Fd wait_for_lock(const fs::path& path);
 /// Tests the lock without taking it, so that a look never turns a real taker away.
 bool is_locked(const fs::path& path);
+
+/// Whether a name from a file or a peer stays inside the folder that it is joined to.
+bool is_contained(const std::string& name);
 
 /// Lower-case hexadecimal digits from the kernel's generator.
 std::string random_hex(size_t digits);

@@ -56,6 +56,10 @@ std::string host_name() {
   return names.nodename;
 }
 
+std::string boot_id() {
+  return try_read_file("/proc/sys/kernel/random/boot_id").value_or(host_name());
+}
+
 int usable_cores() {
   cpu_set_t allowed;
   int cores =

@@ -7,6 +7,8 @@
 namespace oarlock::os {
 
 std::string host_name();
+/// The same for two processes only if one kernel runs both.
+std::string boot_id();
 
 /// The cores that this process may use, given its affinity and any cgroup quota.
 int usable_cores();

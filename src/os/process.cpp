@@ -176,6 +176,14 @@ void become_supervisor() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
+std::vector<int> stop_signals() {
+  std::vector<int> signals{SIGINT, SIGTERM, SIGUSR1, SIGQUIT};
+  struct sigaction hangup{};
+  if (sigaction(SIGHUP, nullptr, &hangup) == 0 && hangup.sa_handler != SIG_IGN)
+    signals.push_back(SIGHUP);
+  return signals;
+}
+
 std::jthread start_thread(std::function<void()> body) {
   const AllSignalsBlocked blocked;
   return std::jthread(std::move(body));

@@ -64,6 +64,9 @@ fs::path own_program();
 /// parent blocked, survives a closed pipe, and may open as many files as the system allows.
 void become_supervisor();
 
+/// The signals that ask a job to stop. Under nohup, SIGHUP is not among them.
+std::vector<int> stop_signals();
+
 /// A thread that receives no signal, so that all of them reach the one that waits for them.
 std::jthread start_thread(std::function<void()> body);
 

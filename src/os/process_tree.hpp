@@ -20,6 +20,10 @@ struct Descendant {
 /// orphaned. Trees that start at, or lie in the session of, one of `spared` are left out.
 std::vector<Descendant> descendants(const std::set<pid_t>& spared);
 
+/// For processes whose supervisor has gone: long enough for multiprocessing's tracker to remove
+/// its shared memory.
+constexpr std::chrono::seconds orphan_grace{1};
+
 /// Sends TERM, waits for at most `grace`, sends KILL, and reaps until none is left.
 void end_descendants(const std::set<pid_t>& spared, std::chrono::milliseconds grace);
 

@@ -12,7 +12,10 @@ Duty duty_of(std::string_view role) {
 }
 
 std::vector<Role> finish_roles(Draft& draft) {
-  if (draft.roles.empty()) draft.role("worker").count = 1;
+  ClusterSpec& cluster = draft.spec.cluster;
+  if (draft.roles.empty()) cluster.workers_per_node = 1;
+  if (cluster.workers_per_node > 0)
+    draft.role("worker").count = cluster.workers_per_node * cluster.nodes;
   std::vector<Role> roles;
   int leads = 0;
   for (const auto& wanted : draft.roles) {
@@ -38,13 +41,64 @@ std::vector<Role> finish_roles(Draft& draft) {
   return roles;
 }
 
-// Only torchrun's static rendezvous makes the endpoint the tasks' own store.
-void apply_endpoint(const std::string& endpoint, Rendezvous& rendezvous) {
+std::pair<std::string, int> split_endpoint(const std::string& endpoint, int default_port) {
   const auto colon = endpoint.ends_with(']') ? endpoint.npos : endpoint.rfind(':');
-  rendezvous.master_address = endpoint.substr(0, colon);
-  std::erase_if(rendezvous.master_address, [](char c) { return c == '[' || c == ']'; });
-  if (colon != endpoint.npos)
-    rendezvous.master_port = parse_count(endpoint.substr(colon + 1), 0, 65535);
+  std::string host = endpoint.substr(0, colon);
+  std::erase_if(host, [](char c) { return c == '[' || c == ']'; });
+  return {host, colon != endpoint.npos ? parse_count(endpoint.substr(colon + 1), 0, 65535)
+                                       : default_port};
+}
+
+void finish_one_machine(Draft& draft) {
+  Rendezvous& rendezvous = draft.spec.rendezvous;
+  const ClusterSpec& cluster = draft.spec.cluster;
+  if (cluster.node_rank.value_or(0) != 0)
+    refuse("--node-rank {} needs --nnodes above that", *cluster.node_rank);
+  if (!cluster.address.empty()) refuse("--address names a Ray cluster; add --engine ray");
+  if (rendezvous.master_address.empty()) rendezvous.master_address = cluster.local_address;
+  // Only torchrun's static rendezvous makes the endpoint the tasks' own store.
+  if (!draft.static_rendezvous || draft.standalone || draft.endpoint.empty()) return;
+  std::tie(rendezvous.master_address, rendezvous.master_port) =
+      split_endpoint(draft.endpoint, rendezvous.master_port);
+}
+
+// The address that torchrun's hosts meet at becomes the controller's, and the tasks get a fresh
+// one.
+void finish_hosts(Draft& draft) {
+  ClusterSpec& cluster = draft.spec.cluster;
+  Rendezvous& rendezvous = draft.spec.rendezvous;
+  if (draft.standalone) refuse("--standalone means one machine, and --nnodes is {}", cluster.nodes);
+  if (!draft.static_rendezvous) cluster.node_rank.reset();
+  if (cluster.node_rank >= cluster.nodes)
+    refuse("--node-rank {} is not below --nnodes {}", *cluster.node_rank, cluster.nodes);
+  const std::string master = std::exchange(rendezvous.master_address, "");
+  const int port = std::exchange(rendezvous.master_port, 0);
+  const int usual_port = draft.static_rendezvous ? 29500 : 29400;
+  std::tie(cluster.endpoint_host, cluster.endpoint_port) = split_endpoint(
+      draft.endpoint.empty() ? master : draft.endpoint, port != 0 ? port : usual_port);
+  if (cluster.endpoint_host.empty() || cluster.endpoint_port == 0) {
+    refuse("--nnodes {} needs node 0's address on every host: add --rdzv-endpoint HOST:PORT",
+           cluster.nodes);
+  }
+}
+
+void finish_ray(Draft& draft) {
+  ClusterSpec& cluster = draft.spec.cluster;
+  if (cluster.nodes > 1)
+    refuse("Ray chooses the nodes; give -w, the number of workers in all, in place of --nnodes");
+  if (cluster.address.find("://") != std::string::npos) {
+    refuse(
+        "the cluster's nodes must be able to reach this process, so the address is HOST:6379 or "
+        "auto, not {}; from outside, use "
+        "`ray job submit -- oarlock run --engine ray ...`",
+        cluster.address);
+  }
+  if (cluster.address.empty()) cluster.address = "auto";
+  if (!draft.endpoint.empty()) cluster.endpoint_port = split_endpoint(draft.endpoint, 0).second;
+  for (auto& role : draft.spec.roles) {
+    // A node is shared, so a task that asks for nothing gets what Ray's own tasks do.
+    if (role.resources.cpus == 0) role.resources.cpus = 1;
+  }
 }
 
 }  // namespace
@@ -63,6 +117,7 @@ void Draft::add_role(const std::string& text) {
   const std::string name = lower_case(text.substr(0, equals));
   check_name(name);
   names_roles = true;
+  if (name == "worker") spec.cluster.workers_per_node = 0;
   DraftRole& added = role(name);
   const auto parts = split(text.substr(equals + 1), ',');
   added.count = parse_count(parts.empty() ? "" : parts[0], 0, max_tasks_per_job);
@@ -84,9 +139,17 @@ void Draft::add_role(const std::string& text) {
 JobSpec Draft::finish() {
   spec.roles = finish_roles(*this);
   const int tasks = task_count(spec);
-  if (tasks > max_tasks_per_host) {
+  ClusterSpec& cluster = spec.cluster;
+  if (cluster.engine != EngineKind::ray)
+    cluster.engine = cluster.nodes > 1 ? EngineKind::hosts : EngineKind::local;
+  if (tasks > max_tasks_per_job)
+    refuse("{} tasks are more than the {} that a job may have", tasks, max_tasks_per_job);
+  if (cluster.engine != EngineKind::ray && tasks > max_tasks_per_host * cluster.nodes) {
     refuse("{} tasks are more than the {} that one machine may run", tasks, max_tasks_per_host);
   }
+  (cluster.engine == EngineKind::ray     ? finish_ray
+   : cluster.engine == EngineKind::hosts ? finish_hosts
+                                         : finish_one_machine)(*this);
   if (names_roles || spec.roles.size() > 1 || spec.roles[0].name != "worker") {
     spec.label.clear();
     if (spec.gpu_visibility == GpuVisibility::automatic) spec.gpu_visibility = GpuVisibility::task;
@@ -98,7 +161,6 @@ JobSpec Draft::finish() {
     refuse("--until lead needs a lead: add a chief or a worker");
   }
   if (spec.run.resume && spec.name.empty()) refuse("--resume needs the job's name: add -n NAME");
-  if (static_rendezvous && !endpoint.empty()) apply_endpoint(endpoint, spec.rendezvous);
   if (spec.rendezvous.start_port + tasks > 65535) {
     refuse("--start-port {} leaves no room for {} ports below 65536", spec.rendezvous.start_port,
            tasks + 1);

@@ -23,6 +23,7 @@ struct Draft {
   std::string lead_name;
   std::string endpoint;
   bool static_rendezvous = true;
+  bool standalone = false;
 
   /// Adds the role if it is new.
   DraftRole& role(const std::string& name);

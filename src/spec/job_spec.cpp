@@ -9,6 +9,8 @@ constexpr size_t max_name_length = 128;
 
 }  // namespace
 
+std::string_view version() { return OARLOCK_VERSION; }
+
 bool is_lead_role(std::string_view name) { return name == "chief" || name == "master"; }
 
 int task_count(const JobSpec& spec) {

@@ -135,6 +135,44 @@ struct Rendezvous {
   OARLOCK_FIELDS(master_address, master_port, start_port, run_id)
 };
 
+OARLOCK_ENUM(EngineKind, local, hosts, ray)
+OARLOCK_ENUM(Spread, pack, spread)
+
+/// How long hosts that something else starts wait for each other, unless told otherwise.
+constexpr Seconds default_host_patience{600};
+
+struct ClusterSpec {
+  EngineKind engine = EngineKind::local;
+  /// Ray's.
+  std::string address;
+  Spread placement = Spread::pack;
+  int nodes = 1;
+  /// Nothing if node 0 is whichever host has the endpoint.
+  std::optional<int> node_rank;
+  /// Zero if the workers are counted in all.
+  int workers_per_node = 0;
+  /// Where the controller listens for the other hosts.
+  std::string endpoint_host;
+  int endpoint_port = 0;
+  std::string local_address;
+  std::string secret_file;
+  OARLOCK_FIELDS(engine, address, placement, nodes, node_rank, workers_per_node, endpoint_host,
+                 endpoint_port, local_address, secret_file)
+};
+
+struct CodeSpec {
+  /// The user's folder.
+  std::string root;
+  /// If not, the job runs in place.
+  bool copied = false;
+  /// The program's file, and folders to import from, relative to the root.
+  std::string entry;
+  std::vector<std::string> python_path;
+  /// Where the copy lies on this host.
+  std::string copy;
+  OARLOCK_FIELDS(root, copied, entry, python_path, copy)
+};
+
 struct JobSpec {
   std::string name;
   /// The lead's role, if there is one, comes first.
@@ -158,10 +196,21 @@ struct JobSpec {
   std::optional<Seconds> reserve_timeout;
   /// A Python program starts its runs, and the job ends with that program.
   bool owned = false;
+  /// Where an owned job's runs go, if not into its own folder.
+  std::string logdir;
+  ClusterSpec cluster;
+  CodeSpec code;
   OARLOCK_FIELDS(name, roles, label, run, working_folder, python, environment, secret_variables,
                  job_dir, grace, cold_start, gpu_visibility, rendezvous, output, tensorboard,
-                 reserve_timeout, owned)
+                 reserve_timeout, owned, logdir, cluster, code)
 };
+
+std::string_view version();
+
+/// As opposed to none, or a URL that only the program understands.
+inline bool has_local_job_dir(const JobSpec& spec) {
+  return !spec.job_dir.empty() && spec.job_dir.find("://") == std::string::npos;
+}
 
 bool is_lead_role(std::string_view name);
 int task_count(const JobSpec& spec);

@@ -72,6 +72,14 @@ void one_of(Text text, std::initializer_list<std::string> allowed) {
   refuse("Oarlock cannot honour '{}'; it takes: {}", text, join(allowed, ", "));
 }
 
+void set_nodes(Draft& draft, Text text) {
+  constexpr int most_nodes = 10'000;
+  const auto bounds = split(text, ':');
+  if (bounds.size() == 2 && bounds[0] != bounds[1])
+    refuse("Oarlock cannot honour a range, '{}'; give one number", text);
+  draft.spec.cluster.nodes = parse_count(bounds.size() == 2 ? bounds[0] : text, 1, most_nodes);
+}
+
 void no_effect(Draft& /*draft*/, Text /*text*/) {}
 void unsupported(Draft& /*draft*/, Text /*text*/) {
   refuse("Oarlock cannot honour this torchrun option; leave it out");
@@ -79,6 +87,7 @@ void unsupported(Draft& /*draft*/, Text /*text*/) {
 
 constexpr std::string_view job = "Job";
 constexpr std::string_view tasks = "Tasks";
+constexpr std::string_view where = "Where it runs";
 constexpr std::string_view ending = "Ending and failing";
 constexpr std::string_view checkpoints = "Checkpoints and reports";
 constexpr std::string_view start = "Start";
@@ -98,9 +107,12 @@ constexpr auto options = std::to_array<Option>({
    [](Draft& d, Text v) { d.spec.job_dir = v; }},
 
   {"nproc-per-node", 0, "N|gpu|cpu|auto", tasks, "Workers on each host",
-   [](Draft& d, Text v) { d.role("worker").count = parse_processes(d, v); }, torchrun},
+   [](Draft& d, Text v) { d.role("worker"); d.spec.cluster.workers_per_node = parse_processes(d, v); }, torchrun},
   {"workers", 'w', "N", tasks, "Workers in all (default 1)",
-   [](Draft& d, Text v) { d.role("worker").count = parse_count(v, 1, max_tasks_per_job); }},
+   [](Draft& d, Text v) {
+     d.role("worker").count = parse_count(v, 1, max_tasks_per_job);
+     d.spec.cluster.workers_per_node = 0;
+   }},
   {"ps", 'p', "N", tasks, "Parameter servers",
    [](Draft& d, Text v) { d.role("ps").count = parse_count(v, 0, max_tasks_per_job); }},
   {"role", 0, "NAME=COUNT[,cpus=C][,memory=M][,gpus=G]", tasks,
@@ -123,6 +135,24 @@ constexpr auto options = std::to_array<Option>({
    [](Draft& d, Text v) { d.spec.gpu_visibility = parse_enum<GpuVisibility>(v); }},
   {"start-port", 0, "PORT", tasks, "Give the tasks consecutive ports from this one",
    [](Draft& d, Text v) { d.spec.rendezvous.start_port = parse_port(v); }},
+
+  {"engine", 0, "local|ray", where, "This machine (the default), or a Ray cluster",
+   [](Draft& d, Text v) { d.spec.cluster.engine = parse_enum<EngineKind>(v); }},
+  {"address", 0, "HOST:PORT", where, "The Ray cluster (default: RAY_ADDRESS, else this machine's)",
+   [](Draft& d, Text v) { d.spec.cluster.address = v; }},
+  {"placement", 0, "pack|spread", where, "On Ray: as few nodes as possible (the default), or as many",
+   [](Draft& d, Text v) { d.spec.cluster.placement = parse_enum<Spread>(v); }},
+  {"nnodes", 0, "N", where, "The number of hosts, each of which runs this command", set_nodes, torchrun},
+  {"node-rank", 0, "I", where, "This host's index (default: node 0 is the one that has the endpoint)",
+   [](Draft& d, Text v) { d.spec.cluster.node_rank = parse_count(v, 0, max_tasks_per_job); }, torchrun},
+  {"rdzv-endpoint", 0, "HOST:PORT", where, "Node 0's address",
+   [](Draft& d, Text v) { d.endpoint = v; }, torchrun},
+  {"secret-file", 0, "FILE", where, "The hosts' shared secret (default: OARLOCK_SECRET)",
+   [](Draft& d, Text v) { d.spec.cluster.secret_file = v; }},
+  {"local-addr", 0, "HOST", where, "This host's address (default: the one that reaches node 0)",
+   [](Draft& d, Text v) { d.spec.cluster.local_address = v; }, torchrun},
+  {"code", 0, "FOLDER", where, "What is copied to other hosts (default: the script's folder)",
+   [](Draft& d, Text v) { d.spec.code.root = v; }},
 
   {"max-restarts", 0, "N", ending, "Restart the gang after any failure, N times in all",
    [](Draft& d, Text v) { d.spec.run.max_restarts = parse_count(v, 0, 2'000'000'000); }, torchrun},
@@ -155,21 +185,13 @@ constexpr auto options = std::to_array<Option>({
    [](Draft& d, Text v) { d.spec.run.program.preload.push_back(v); }},
 
   {"standalone", 0, "", from_torchrun, "Use a rendezvous of the job's own, as is the default",
-   [](Draft& d, Text) { d.static_rendezvous = false; }, torchrun},
-  {"nnodes", 0, "1", from_torchrun, "The number of hosts",
-   [](Draft&, Text v) { one_of(v, {"1", "1:1"}); }, torchrun},
-  {"node-rank", 0, "0", from_torchrun, "This host's index",
-   [](Draft&, Text v) { one_of(v, {"0"}); }, torchrun},
-  {"master-addr", 0, "HOST", from_torchrun, "MASTER_ADDR (default 127.0.0.1)",
+   [](Draft& d, Text) { d.standalone = true; }, torchrun},
+  {"master-addr", 0, "HOST", from_torchrun, "MASTER_ADDR; with --nnodes, the endpoint's host",
    [](Draft& d, Text v) { d.spec.rendezvous.master_address = v; }, torchrun},
-  {"local-addr", 0, "HOST", from_torchrun, "The same, on one machine",
-   [](Draft& d, Text v) { d.spec.rendezvous.master_address = v; }, torchrun},
-  {"master-port", 0, "PORT", from_torchrun, "MASTER_PORT (default: a free one)",
+  {"master-port", 0, "PORT", from_torchrun, "MASTER_PORT; with --nnodes, the endpoint's port",
    [](Draft& d, Text v) { d.spec.rendezvous.master_port = parse_port(v); }, torchrun},
-  {"rdzv-backend", 0, "static|c10d", from_torchrun, "With static, the endpoint is the master's address",
-   [](Draft& d, Text v) { one_of(v, {"static", "c10d"}); d.static_rendezvous &= v == "static"; }, torchrun},
-  {"rdzv-endpoint", 0, "HOST:PORT", from_torchrun, "See --rdzv-backend",
-   [](Draft& d, Text v) { d.endpoint = v; }, torchrun},
+  {"rdzv-backend", 0, "static|c10d", from_torchrun, "c10d ignores --node-rank, as in torchrun",
+   [](Draft& d, Text v) { one_of(v, {"static", "c10d"}); d.static_rendezvous = v == "static"; }, torchrun},
   {"rdzv-id", 0, "ID", from_torchrun, "TORCHELASTIC_RUN_ID (default: the job's name)",
    [](Draft& d, Text v) { d.spec.rendezvous.run_id = v; }, torchrun},
   {"log-dir", 0, "FOLDER", from_torchrun, "Where --redirects and --tee write",
@@ -189,7 +211,7 @@ constexpr auto options = std::to_array<Option>({
    [](Draft& d, Text v) { d.spec.grace = parse_duration(v); }, torchrun},
   {"monitor-interval", 0, "TIME", from_torchrun, "Not needed: failures are noticed at once",
    [](Draft&, Text v) { parse_duration(v); }, torchrun},
-  {"rdzv-conf", 0, "K=V,...", from_torchrun, "Not needed on one machine", no_effect, torchrun},
+  {"rdzv-conf", 0, "K=V,...", from_torchrun, "Not needed: see --reserve-timeout", no_effect, torchrun},
   {"run-path", 0, "", from_torchrun, "Not needed: the script runs as __main__", no_effect, torchrun},
   {"start-method", 0, "METHOD", from_torchrun, "Not needed: torchrun ignores it for scripts too",
    [](Draft&, Text v) { one_of(v, {"spawn", "fork", "forkserver"}); }, torchrun},

@@ -30,6 +30,8 @@ uint64_t parse_bytes(std::string_view text);
 /// "30", "30s", "5m", "2h".
 Seconds parse_duration(std::string_view text);
 
+std::string_view trimmed(std::string_view text);
+std::string_view without_byte_order_mark(std::string_view text);
 std::string lower_case(std::string_view text);
 std::vector<std::string> split(std::string_view text, char separator);
 std::string join(std::span<const std::string> parts, std::string_view separator);

@@ -56,7 +56,7 @@ fs::path home() {
   return fs::path(*user) / ".local/share/oarlock";
 }
 
-HeldJob JobFolder::create(JobRecord& record) {
+HeldJob JobFolder::create(JobRecord& record, const std::function<void(const JobFolder&)>& furnish) {
   const bool named = !record.spec.name.empty();
   const JobFolder draft(jobs_folder() / (".new-" + os::random_hex(12)));
   const auto discard = [&] {
@@ -68,6 +68,7 @@ HeldJob JobFolder::create(JobRecord& record) {
     if (mkdir(draft.path_.c_str(), S_IRWXU) != 0) os::throw_errno("mkdir");
     auto lock = os::try_lock(draft.path_ / "lock");
     fs::create_directory(draft.path_ / "attempts");
+    furnish(draft);
     while (lock) {
       if (!named) record.spec.name = make_up_name(record.spec.run.program);
       draft.write_record(record);
@@ -82,6 +83,9 @@ HeldJob JobFolder::create(JobRecord& record) {
     discard();
     refuse("cannot keep jobs in {}: {}; set OARLOCK_HOME to a folder that you can write to",
            home().string(), error.code().message());
+  } catch (...) {
+    discard();
+    throw;
   }
   discard();
   refuse("a job named {} exists already; choose another name{}", record.spec.name,

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "model/record.hpp"
 #include "os/files.hpp"
 
@@ -18,7 +20,8 @@ class JobFolder {
  public:
   /// The folder appears whole or not at all. An empty name in the record is replaced by a made-up
   /// one.
-  static HeldJob create(JobRecord& record);
+  /// `furnish` adds to it before it appears.
+  static HeldJob create(JobRecord& record, const std::function<void(const JobFolder&)>& furnish);
   /// Takes over a job that is not running, under a new record.
   HeldJob resume(JobRecord& record) const;
   static JobFolder at(fs::path path) { return JobFolder(std::move(path)); }
@@ -37,6 +40,9 @@ class JobFolder {
   fs::path run_folder(int run) const;
   /// Functions and their results, while they are on their way.
   fs::path calls() const { return path_ / "calls"; }
+  fs::path code() const { return path_ / "code"; }
+  /// Files from other hosts that could not go where they belong.
+  fs::path outputs() const { return path_ / "outputs"; }
   int next_attempt() const;
 
   /// A job with no end and no controller is read as lost.

@@ -66,7 +66,7 @@ struct adl_serializer<T> {
 
 template <oarlock::NamedEnum T>
 struct adl_serializer<T> {
-  static void to_json(oarlock::Json& json, T value) { json = name_of(value); }
+  static void to_json(oarlock::Json& json, T value) { json = oarlock::name_of(value); }
   static void from_json(const oarlock::Json& json, T& value) {
     value = oarlock::parse_enum<T>(json.get<std::string>());
   }

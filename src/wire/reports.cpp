@@ -120,11 +120,14 @@ void append_report(std::string& batch, Time time, const Metrics& values, int64_t
     pbf_writer record(records, report_field);
     record.add_double(time_field, time.time_since_epoch().count());
     if (index != 0) record.add_int64(index_field, index);
-    for (const auto& [name, value] : values) write_entry(record, values_field, &name, value, 1);
-  }
-  if (index == 0 && batch.size() - start > max_report_size) {
-    refuse("a report of {} is over the limit of {}", format_bytes(batch.size() - start),
-           format_bytes(max_report_size));
+    for (const auto& [name, value] : values) {
+      write_entry(record, values_field, &name, value, 1);
+      // One that has an index passed this test when its task made it.
+      if (index == 0 && batch.size() - start > max_report_size) {
+        refuse("cannot report '{}': the report is over the limit of {}", name,
+               format_bytes(max_report_size));
+      }
+    }
   }
 }
 

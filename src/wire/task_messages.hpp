@@ -45,6 +45,7 @@ struct Overflow {
   OARLOCK_MESSAGE("overflow")
 };
 
+/// Gets Done once the result is with the job.
 struct Returned {
   OARLOCK_MESSAGE("returned")
 };

@@ -1,4 +1,4 @@
-"""The three places where a task's PyTorch or TensorFlow is adjusted."""
+"""The places where a task's PyTorch or TensorFlow is adjusted."""
 
 from __future__ import annotations
 
@@ -22,10 +22,18 @@ def adjust_frameworks(watch: ImportWatch, agent: AgentLink) -> None:
     watch.after_import(
         "tensorflow.python.training.server_lib", lambda module: _report_serving(module, agent)
     )
+    if "TF_CONFIG_FILE" in os.environ:
+        watch.after_import("tensorflow", _set_long_tf_config)
     if "OARLOCK_OWN_GPUS" in os.environ:
         visibility = _GpuVisibility()
         watch.after_import("tensorflow", visibility.update)
         watch.after_import("torch", visibility.update)
+
+
+def _set_long_tf_config(_tensorflow: ModuleType) -> None:
+    """Too long for the kernel to pass, but a process may set it for itself."""
+    with open(os.environ["TF_CONFIG_FILE"], encoding="utf-8") as file:
+        os.environ.setdefault("TF_CONFIG", file.read())
 
 
 class _GpuVisibility:

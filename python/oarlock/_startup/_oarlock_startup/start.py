@@ -23,6 +23,9 @@ def start() -> None:
         from .warm.interpreter import serve_until_forked
 
         serve_until_forked(startup_modules, exec_search_path, watch.notice_loaded_modules)
+    # The agent's way to keep the working folder off sys.path; the program's own children need not.
+    if os.environ.get("PYTHONSAFEPATH") == "oarlock":
+        del os.environ["PYTHONSAFEPATH"]
     agent = AgentLink()
     adjust_frameworks(watch, agent)
     watch.notice_loaded_modules()

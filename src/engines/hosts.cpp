@@ -1,0 +1,175 @@
+#include "engines/child_agent.hpp"
+#include "engines/gpu_assignment.hpp"
+#include "engines/reception.hpp"
+#include "link/secret.hpp"
+#include "os/machine.hpp"
+#include "os/network.hpp"
+
+namespace oarlock::engines {
+namespace {
+
+// Taken before the job is made, since having it is what makes this host node 0.
+os::Fd claimed_endpoint;
+
+/// Node 0 is this machine, and the others are started by something else.
+class HostsEngine : public Engine {
+ public:
+  explicit HostsEngine(const EngineContext& context)
+      : context_(context),
+        spec_(context.job.spec),
+        nodes_(spec_.cluster.nodes),
+        reception_(context, std::move(claimed_endpoint), link::shared_secret(spec_.cluster),
+                   [this](const Arrival& arrival, auto& link) { return admit(arrival, link); }),
+        turn_(context.loop),
+        notice_(context.loop),
+        timeout_(context.loop) {}
+
+  void reserve() override {
+    wanted_ = true;
+    turn_.after({}, [this] { check(); });
+    notice_.after(Seconds(1), [this] {
+      context_.listener.on_notice(fmt::format("waiting for {} to join at {}:{}", missing(),
+                                              spec_.cluster.endpoint_host, reception_.port()));
+    });
+    const Seconds patience = spec_.reserve_timeout.value_or(default_host_patience);
+    timeout_.after(patience, [this, patience] {
+      give_up(fmt::format("{} did not join at {}:{} within {}", missing(),
+                          spec_.cluster.endpoint_host, reception_.port(),
+                          format_duration(patience)));
+    });
+  }
+
+  std::string on_agent_lost(int agent, const std::string& reason) override {
+    const int node = node_of_agent_.extract(agent).mapped();
+    nodes_[node].reset();
+    if (wanted_) turn_.after({}, [this] { check(); });
+    return node == 0 ? own_.value().collect() : fmt::format("{} (node {})", reason, node);
+  }
+
+ private:
+  struct Node {
+    int agent = 0;
+    Arrival arrival;
+  };
+
+  std::optional<Dismiss> admit(const Arrival& arrival, std::unique_ptr<AgentLink>& link) {
+    const auto leaf = [](const std::string& target) { return fs::path(target).filename(); };
+    if (arrival.run_id != spec_.rendezvous.run_id ||
+        (!arrival.program.empty() && leaf(arrival.program) != leaf(spec_.run.program.target))) {
+      return Dismiss{
+          fmt::format("the job at this address, {}, has another program or --rdzv-id", spec_.name)};
+    }
+    if (arrival.nodes != spec_.cluster.nodes)
+      return Dismiss{
+          fmt::format("the job has --nnodes {}, not {}", spec_.cluster.nodes, arrival.nodes)};
+    const auto free = std::find(nodes_.begin() + 1, nodes_.end(), std::nullopt);
+    const int node = arrival.node_rank.value_or(free - nodes_.begin());
+    if (arrival.node_rank && (node < 1 || node >= spec_.cluster.nodes))
+      return Dismiss{fmt::format("--node-rank {} is out of range", node)};
+    // The holder may be this very host, on a link that has not yet been given up.
+    if (node == spec_.cluster.nodes) return Dismiss{"the job has all of its hosts", false};
+    if (nodes_[node])
+      return Dismiss{fmt::format("another host has joined as node {}", node), false};
+    take(node, arrival);
+    context_.listener.on_agent(nodes_[node]->agent, arrival.host, std::move(link));
+    turn_.after({}, [this] { check(); });
+    return std::nullopt;
+  }
+
+  void take(int node, Arrival arrival) {
+    nodes_[node] = {agents_taken_++, std::move(arrival)};
+    node_of_agent_[nodes_[node]->agent] = node;
+  }
+
+  void check() {
+    if (!wanted_) return;
+    std::vector<Allocation> allocations;
+    try {
+      if (!nodes_[0]) start_own_agent();
+      if (node_of_agent_.size() < nodes_.size()) return;
+      allocations = allocate();
+    } catch (const std::exception& error) {
+      return give_up(error.what());
+    }
+    stop_waiting();
+    context_.listener.on_reserved(std::move(allocations));
+  }
+
+  void start_own_agent() {
+    Host host = own_.emplace(context_, agents_taken_).host();
+    if (const std::string& chosen = spec_.cluster.local_address; !chosen.empty()) {
+      host.address = chosen;
+      host.interface = os::interface_of(chosen);
+    }
+    take(0, {.host = host, .gpus = os::gpus()});
+  }
+
+  // Workers that are counted by node stay there; all other tasks are dealt out in turn, the lead
+  // first.
+  std::vector<Allocation> allocate() const {
+    std::vector<Allocation> allocations;
+    for (const auto& node : nodes_) allocations.push_back({node->agent, node->arrival.host});
+    size_t dealt = 0;
+    for (size_t role = 0; role < spec_.roles.size(); ++role) {
+      const Slot slot{.role = static_cast<int>(role)};
+      const bool by_node = spec_.cluster.workers_per_node > 0 && spec_.roles[role].name == "worker";
+      for (int index = 0; !by_node && index < spec_.roles[role].count; ++index)
+        allocations[dealt++ % nodes_.size()].slots.push_back(slot);
+      for (size_t node = 0; by_node && node < nodes_.size(); ++node) {
+        const int own = std::clamp(nodes_[node]->arrival.workers, 0, max_tasks_per_host);
+        allocations[node].slots.insert(allocations[node].slots.end(),
+                                       own > 0 ? own : spec_.cluster.workers_per_node, slot);
+      }
+    }
+    for (size_t node = 0; node < nodes_.size(); ++node) {
+      allocations[node].slots = assign_idle_gpus(
+          spec_, allocations[node].slots, nodes_[node]->arrival.gpus, fmt::format("node {}", node));
+    }
+    reception_.make_reachable(allocations);
+    return allocations;
+  }
+
+  std::string missing() const {
+    std::vector<std::string> absent;
+    for (size_t node = 1; node < nodes_.size(); ++node) {
+      if (!nodes_[node]) absent.push_back(std::to_string(node));
+    }
+    return fmt::format("node{} {}", absent.size() == 1 ? "" : "s", list_briefly(absent));
+  }
+
+  void stop_waiting() {
+    wanted_ = false;
+    notice_.cancel();
+    timeout_.cancel();
+  }
+
+  void give_up(const std::string& reason) {
+    stop_waiting();
+    context_.listener.on_refused(reason);
+  }
+
+  EngineContext context_;
+  const JobSpec& spec_;
+  std::vector<std::optional<Node>> nodes_;
+  std::map<int, int> node_of_agent_;
+  int agents_taken_ = 0;
+  bool wanted_ = false;
+  std::optional<ChildAgent> own_;
+  Reception reception_;
+  link::Timer turn_;
+  link::Timer notice_;
+  link::Timer timeout_;
+};
+
+}  // namespace
+
+bool claim_endpoint(int port) {
+  if (!claimed_endpoint) claimed_endpoint = os::try_listen_tcp(port).value_or(os::Fd());
+  return static_cast<bool>(claimed_endpoint);
+}
+
+std::unique_ptr<Engine> make_hosts_engine(const EngineContext& context) {
+  return std::make_unique<HostsEngine>(context);
+}
+
+}  // namespace oarlock::engines
