@@ -35,7 +35,10 @@ Manifest parse_manifest(std::string_view text) {
     format = json.at("format").get<int>();
     if (format <= checkpoint_format) manifest = json.get<Manifest>();
   } catch (const std::exception& error) {
-    throw CheckpointError(fmt::format("{} cannot be read: {:.200}", manifest_name, error.what()));
+    // The parser quotes the damaged bytes, which need not be text.
+    std::string reason = std::string(error.what()).substr(0, 200);
+    std::ranges::replace_if(reason, [](unsigned char c) { return c < ' ' || c > '~'; }, '?');
+    throw CheckpointError(fmt::format("{} cannot be read: {}", manifest_name, reason));
   }
   if (format > checkpoint_format) {
     throw NewerFormat(
