@@ -2,7 +2,6 @@
 
 #include <nanobind/ndarray.h>
 
-#include <nlohmann/json_fwd.hpp>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -20,21 +19,24 @@ class StateEncoder {
   worker::Contents encode(nb::handle state);
 
  private:
-  using Node = nlohmann::json;
-
-  Node node_for(nb::handle value);
-  Node child(nb::handle value, std::string_view key);
-  Node items(nb::handle iterable);
-  Node entries(nb::handle dict);
-  Node foreign(nb::handle value);
-  Node tensor(const nb::tuple& exported);
-  std::string add_bytes(nb::handle bytes);
-  /// Returns the name under which it is stored. Buffers of one identity are stored once.
-  std::string add_buffer(Buffer buffer, std::string identity);
+  // Each of these appends JSON to the structure.
+  void write(nb::handle value);
+  void write_child(nb::handle value, std::string_view key);
+  void write_items(nb::handle iterable);
+  void write_entries(nb::handle dict);
+  void write_foreign(nb::handle value);
+  void write_tensor(const nb::tuple& exported);
+  void write_bytes(nb::handle bytes);
+  /// Writes the name under which it is stored. Buffers of one identity are stored once.
+  void write_buffer(Buffer buffer, std::string identity);
+  /// Leaves the object open.
+  void begin_tagged(std::string_view tag);
+  void end_list();
 
   SaveForm form_;
   nb::object export_;
   nb::object ordered_dict_;
+  std::string structure_;
   std::string path_;
   int depth_ = 0;
   size_t nodes_ = 0;

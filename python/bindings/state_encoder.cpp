@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -5,7 +7,6 @@
 #include "checkpoint/copy.hpp"
 #include "checkpoint/tensor_file.hpp"
 #include "state.hpp"
-#include "wire/json.hpp"
 
 namespace oarlock::python {
 namespace {
@@ -56,6 +57,13 @@ std::vector<size_t> memory_order(const Buffer& buffer) {
   return std::ranges::is_sorted(order) ? std::vector<size_t>() : order;
 }
 
+/// What a dict's key adds to the names of the tensors under it.
+std::string name_of_key(nb::handle key, std::string_view encoded, size_t index) {
+  if (encoded.starts_with('"')) return std::string(utf8_of(key).value_or(""));
+  const bool is_number = std::isdigit(encoded.back()) != 0;
+  return is_number ? std::string(encoded) : fmt::format("({})", index);
+}
+
 Scores scores_of(nb::handle state, nb::handle score) {
   Scores scores;
   for (const auto [key, value] : nb::borrow<nb::dict>(state)) {
@@ -73,100 +81,120 @@ worker::Contents StateEncoder::encode(nb::handle state) {
   const auto tensors = nb::module_::import_("oarlock._tensors");
   export_ = tensors.attr("export");
   ordered_dict_ = tensors.attr("OrderedDict");
-  std::string structure = node_for(state).dump();
-  return {buffers_, std::move(structure), scores_of(state, tensors.attr("score")), pickled_};
+  write(state);
+  return {buffers_, std::move(structure_), scores_of(state, tensors.attr("score")), pickled_};
 }
 
-StateEncoder::Node StateEncoder::node_for(nb::handle value) {
-  const auto tagged = [](const char* tag, Node contents) {
-    Node node(Node::value_t::object);
-    node.emplace(tag, std::move(contents));
-    return node;
+void StateEncoder::begin_tagged(std::string_view tag) {
+  structure_.append("{\"").append(tag).append("\":");
+}
+
+// Every item is followed by a comma, and the last one's makes way for the bracket.
+void StateEncoder::end_list() {
+  if (structure_.back() == ',') structure_.pop_back();
+  structure_ += ']';
+}
+
+void StateEncoder::write(nb::handle value) {
+  const auto plain = [&](std::string_view json) { structure_ += json; };
+  const auto tagged = [&](std::string_view tag, void (StateEncoder::*write_contents)(nb::handle)) {
+    begin_tagged(tag);
+    (this->*write_contents)(value);
+    structure_ += '}';
   };
   if (++nodes_ > most_nodes)
     refuse("cannot save '{}': the state has over 20 million values; keep long lists in arrays",
            path_);
-  if (value.is_none()) return nullptr;
-  if (is_exactly(value, PyBool_Type)) return value.ptr() == Py_True;
+  if (value.is_none()) return plain("null");
+  if (is_exactly(value, PyBool_Type)) return plain(value.ptr() == Py_True ? "true" : "false");
   if (is_exactly(value, PyLong_Type)) {
     int overflow = 0;
     const int64_t number = PyLong_AsLongLongAndOverflow(value.ptr(), &overflow);
-    return overflow == 0
-               ? Node(number)
-               : tagged("int", nb::steal<nb::str>(PyNumber_ToBase(value.ptr(), 16)).c_str());
+    if (overflow == 0) return plain(std::to_string(number));
+    return plain(fmt::format(R"({{"int":"{}"}})",
+                             nb::steal<nb::str>(PyNumber_ToBase(value.ptr(), 16)).c_str()));
   }
   if (is_exactly(value, PyFloat_Type)) {
     const double number = PyFloat_AsDouble(value.ptr());
-    return std::isfinite(number) ? Node(number) : tagged("float", fmt::format("{}", number));
+    const std::string text = fmt::format("{}", number);
+    if (!std::isfinite(number)) return plain(fmt::format(R"({{"float":"{}"}})", text));
+    return plain(text.find_first_of(".e") == text.npos ? text + ".0" : text);
   }
   if (is_exactly(value, PyUnicode_Type)) {
-    if (const auto text = utf8_of(value)) return *text;
+    if (const auto text = utf8_of(value)) return checkpoint::append_quoted(structure_, *text);
   }
-  if (is_exactly(value, PyList_Type)) return items(value);
-  if (is_exactly(value, PyTuple_Type)) return tagged("tuple", items(value));
-  if (is_exactly(value, PySet_Type)) return tagged("set", items(value));
-  if (is_exactly(value, PyFrozenSet_Type)) return tagged("frozenset", items(value));
-  if (is_exactly(value, PyBytes_Type)) return tagged("bytes", add_bytes(value));
-  if (is_exactly(value, PyDict_Type)) return tagged("dict", entries(value));
-  if (!value.type().is(ordered_dict_)) return foreign(value);
-  Node node = tagged("ordered_dict", entries(value));
+  if (is_exactly(value, PyList_Type)) return write_items(value);
+  if (is_exactly(value, PyTuple_Type)) return tagged("tuple", &StateEncoder::write_items);
+  if (is_exactly(value, PySet_Type)) return tagged("set", &StateEncoder::write_items);
+  if (is_exactly(value, PyFrozenSet_Type)) return tagged("frozenset", &StateEncoder::write_items);
+  if (is_exactly(value, PyBytes_Type)) return tagged("bytes", &StateEncoder::write_bytes);
+  if (is_exactly(value, PyDict_Type)) return tagged("dict", &StateEncoder::write_entries);
+  if (!value.type().is(ordered_dict_)) return write_foreign(value);
+  begin_tagged("ordered_dict");
+  write_entries(value);
   // A module's state_dict carries the versions of its layers as an attribute.
-  if (const nb::object attributes = value.attr("__dict__"); nb::len(attributes) > 0)
-    node["attributes"] = entries(attributes);
-  return node;
+  if (const nb::object attributes = value.attr("__dict__"); nb::len(attributes) > 0) {
+    structure_ += R"(,"attributes":)";
+    write_entries(attributes);
+  }
+  structure_ += '}';
 }
 
-StateEncoder::Node StateEncoder::child(nb::handle value, std::string_view key) {
+void StateEncoder::write_child(nb::handle value, std::string_view key) {
   const size_t length = path_.size();
   path_.append(depth_ > 0 ? "." : "").append(key);
   if (++depth_ > deepest_state) {
     refuse("cannot save '{:.80}...': it is nested more than {} deep, or contains itself", path_,
            deepest_state);
   }
-  Node node = node_for(value);
+  write(value);
   --depth_;
   path_.resize(length);
-  return node;
 }
 
-StateEncoder::Node StateEncoder::items(nb::handle iterable) {
-  Node nodes = Node::array();
-  for (const nb::handle item : iterable) nodes.push_back(child(item, std::to_string(nodes.size())));
-  return nodes;
+void StateEncoder::write_items(nb::handle iterable) {
+  structure_ += '[';
+  size_t index = 0;
+  for (const nb::handle item : iterable) {
+    write_child(item, std::to_string(index++));
+    structure_ += ',';
+  }
+  end_list();
 }
 
 // Keys and values alternate, since JSON's own keys can only be strings.
-StateEncoder::Node StateEncoder::entries(nb::handle dict) {
-  Node nodes = Node::array();
+void StateEncoder::write_entries(nb::handle dict) {
+  structure_ += '[';
+  size_t index = 0;
   // An OrderedDict's order is not that of the dict beneath it.
   for (const nb::handle entry : dict.attr("items")()) {
     const nb::handle key = PyTuple_GetItem(entry.ptr(), 0);
-    nodes.push_back(child(key, "(key)"));
-    const Node& encoded = nodes.back();
-    const std::string name = encoded.is_string()   ? encoded.get<std::string>()
-                             : encoded.is_number() ? encoded.dump()
-                                                   : fmt::format("({})", nodes.size() / 2);
-    nodes.push_back(child(PyTuple_GetItem(entry.ptr(), 1), name));
+    const size_t start = structure_.size();
+    write_child(key, "(key)");
+    const std::string name = name_of_key(key, std::string_view(structure_).substr(start), index++);
+    structure_ += ',';
+    write_child(PyTuple_GetItem(entry.ptr(), 1), name);
+    structure_ += ',';
   }
-  return nodes;
+  end_list();
 }
 
-StateEncoder::Node StateEncoder::foreign(nb::handle value) {
+void StateEncoder::write_foreign(nb::handle value) {
   const nb::object exported = export_(value);
-  if (!exported.is_none()) return tensor(nb::borrow<nb::tuple>(exported));
+  if (!exported.is_none()) return write_tensor(nb::borrow<nb::tuple>(exported));
   pickled_ = true;
-  const nb::object bytes = nb::module_::import_("oarlock._tensors")
-                               .attr("pickled")(value, path_, form_ == SaveForm::shards);
-  return Node::object({{"pickle", add_bytes(bytes)}});
+  begin_tagged("pickle");
+  write_bytes(nb::module_::import_("oarlock._tensors")
+                  .attr("pickled")(value, path_, form_ == SaveForm::shards));
+  structure_ += '}';
 }
 
-std::string StateEncoder::add_bytes(nb::handle bytes) {
+void StateEncoder::write_bytes(nb::handle bytes) {
   const auto& held = objects_.emplace_back(nb::borrow(bytes));
-  return add_buffer({.shape = {PyBytes_Size(held.ptr())}, .data = PyBytes_AsString(held.ptr())},
-                    {});
+  write_buffer({.shape = {PyBytes_Size(held.ptr())}, .data = PyBytes_AsString(held.ptr())}, {});
 }
 
-StateEncoder::Node StateEncoder::tensor(const nb::tuple& exported) {
+void StateEncoder::write_tensor(const nb::tuple& exported) {
   const nb::handle source = exported[0];
   Buffer buffer;
   std::string identity;
@@ -189,33 +217,38 @@ StateEncoder::Node StateEncoder::tensor(const nb::tuple& exported) {
     buffer.strides.assign(array.stride_ptr(), array.stride_ptr() + array.ndim());
     if (array.size() > 0) append_bytes<const void*>(identity, {&buffer.data, 1});
   }
-  Node node(Node::value_t::object);
-  node.emplace("as", nb::cast<std::string_view>(exported[1]));
+  begin_tagged("as");
+  checkpoint::append_quoted(structure_, nb::cast<std::string_view>(exported[1]));
   if (const nb::handle details = exported[2]; !details.is_none()) {
-    for (const auto [name, value] : nb::borrow<nb::dict>(details))
-      node[nb::cast<std::string>(name)] = node_for(value);
-    if (node.contains("stored"))
-      buffer.dtype = checkpoint::parse_dtype(node["stored"].get<std::string>());
-    node.erase("stored");
+    for (const auto [key, value] : nb::borrow<nb::dict>(details)) {
+      if (const auto name = nb::cast<std::string_view>(key); name == "stored") {
+        buffer.dtype = checkpoint::parse_dtype(nb::cast<std::string_view>(value));
+      } else {
+        structure_.append(",\"").append(name).append("\":");
+        write(value);
+      }
+    }
   }
-  if (const auto order = memory_order(buffer); !order.empty()) node["order"] = order;
+  if (const auto order = memory_order(buffer); !order.empty())
+    structure_ += fmt::format(R"(,"order":[{}])", fmt::join(order, ","));
   if (!identity.empty()) {
     identity += static_cast<char>(buffer.dtype);
     append_bytes<int64_t>(identity, buffer.shape);
     append_bytes<int64_t>(identity, buffer.strides);
   }
-  node.emplace("tensor", add_buffer(std::move(buffer), std::move(identity)));
-  return node;
+  structure_ += R"(,"tensor":)";
+  write_buffer(std::move(buffer), std::move(identity));
+  structure_ += '}';
 }
 
-std::string StateEncoder::add_buffer(Buffer buffer, std::string identity) {
+void StateEncoder::write_buffer(Buffer buffer, std::string identity) {
   if (!identity.empty()) {
     const auto [known, is_new] = identities_.try_emplace(std::move(identity), buffers_.size());
-    if (!is_new) return buffers_[known->second].name;
+    if (!is_new) return checkpoint::append_quoted(structure_, buffers_[known->second].name);
   }
   buffer.name = path_;
   while (!names_.insert(buffer.name).second) buffer.name += fmt::format("#{}", buffers_.size());
-  return buffers_.emplace_back(std::move(buffer)).name;
+  checkpoint::append_quoted(structure_, buffers_.emplace_back(std::move(buffer)).name);
 }
 
 }  // namespace oarlock::python

@@ -21,6 +21,13 @@ std::string checksum(std::string_view bytes) {
   return hexadecimal(XXH3_64bits(bytes.data(), bytes.size()));
 }
 
+std::string checksum_of_pieces(std::span<const std::string_view> pieces) {
+  XXH3_state_t state{};
+  XXH3_64bits_reset(&state);
+  for (const auto piece : pieces) XXH3_64bits_update(&state, piece.data(), piece.size());
+  return hexadecimal(XXH3_64bits_digest(&state));
+}
+
 std::string checksum_of_file(int fd) {
   // Small enough to stay in the cache between the read and the hash.
   std::vector<std::byte> block(size_t{256} << 10);

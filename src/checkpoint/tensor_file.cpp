@@ -1,5 +1,6 @@
 #include "checkpoint/tensor_file.hpp"
 
+#include <fmt/compile.h>
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -85,43 +86,64 @@ void for_each_in_piece(const Items& items, size_t piece, Visit visit) {
 
 /// A tensor's place in memory, and where it comes from in the file.
 struct Arrival {
-  size_t offset;
+  Tensor tensor;
   size_t size;
   uint64_t source;
+  size_t offset = 0;
 };
 
-Checkpoint read_header(int fd, uint64_t size, std::vector<Arrival>& arrivals) {
+struct Header {
+  /// All that precedes the first tensor.
+  std::string bytes;
+  std::string structure;
+  /// In the file's order, so that a disk is read from start to end.
+  std::vector<Arrival> arrivals;
+};
+
+Header read_header(int fd, uint64_t size) {
   uint64_t length = 0;
   os::read_exactly(fd, std::as_writable_bytes(std::span(&length, 1)), 0);
   if (length > largest_header || length + sizeof length > size)
     refuse("its header's length is wrong");
-  std::string text(length, '\0');
-  os::read_exactly(fd, std::as_writable_bytes(std::span(text)), sizeof length);
   const uint64_t data_start = sizeof length + length;
-  const auto header = parse_json<nlohmann::json>(text);
+  Header header{std::string(data_start, '\0')};
+  os::read_exactly(fd, std::as_writable_bytes(std::span(header.bytes)), 0);
+  const auto json =
+      parse_json<nlohmann::json>(std::string_view(header.bytes).substr(sizeof length));
 
-  Checkpoint checkpoint;
-  size_t offset = 0;
-  uint64_t total = 0;
-  for (const auto& [name, entry] : header.get_ref<const nlohmann::json::object_t&>()) {
+  for (const auto& [name, entry] : json.get_ref<const nlohmann::json::object_t&>()) {
     if (name == metadata_key) {
-      checkpoint.structure = entry.value(structure_key, "");
+      header.structure = entry.value(structure_key, "");
       continue;
     }
     Tensor tensor{name, parse_dtype(entry.at("dtype").get<std::string>()),
                   entry.at("shape").get<std::vector<int64_t>>()};
     tensor.size_in_bytes = byte_size(name, tensor.dtype, tensor.shape);
     const auto [from, to] = entry.at("data_offsets").get<std::pair<uint64_t, uint64_t>>();
-    total += tensor.size_in_bytes;
-    if (from > to || to > size - data_start || to - from != tensor.size_in_bytes || total > size) {
+    if (from > to || to > size - data_start || to - from != tensor.size_in_bytes)
       refuse("{} lies outside the file", name);
-    }
-    // Aligned as a framework's own allocation is, since some kernels round differently otherwise.
-    arrivals.push_back({offset, tensor.size_in_bytes, data_start + from});
-    offset += round_up(tensor.size_in_bytes, cache_line);
-    checkpoint.tensors.push_back(std::move(tensor));
+    header.arrivals.push_back({std::move(tensor), to - from, data_start + from});
   }
-  return checkpoint;
+  std::ranges::sort(header.arrivals, {},
+                    [](const Arrival& one) { return std::pair(one.source, one.size); });
+  uint64_t source = data_start;
+  size_t offset = 0;
+  for (auto& arrival : header.arrivals) {
+    if (arrival.source != std::exchange(source, source + arrival.size))
+      refuse("{} does not begin where the tensor before it ends", arrival.tensor.name);
+    // Aligned as a framework's own allocation is, since some kernels round differently otherwise.
+    arrival.offset = std::exchange(offset, offset + round_up(arrival.size, cache_line));
+  }
+  if (source != size) refuse("it goes on after its last tensor");
+  return header;
+}
+
+/// The file's checksum, taken from what was loaded so that the file is read only once.
+std::string checksum_as_loaded(const Header& header, std::string_view memory) {
+  std::vector<std::string_view> pieces{header.bytes};
+  for (const auto& arrival : header.arrivals)
+    pieces.push_back(memory.substr(arrival.offset, arrival.size));
+  return checksum_of_pieces(pieces);
 }
 
 }  // namespace
@@ -132,6 +154,22 @@ DType parse_dtype(std::string_view name) {
   const auto* found = std::ranges::find(dtype_facts, name, &DTypeFacts::name);
   if (found == dtype_facts.end()) refuse("'{}' is not an element type", name);
   return static_cast<DType>(found - dtype_facts.begin());
+}
+
+void append_quoted(std::string& json, std::string_view text) {
+  const size_t start = json.size();
+  json.resize(start + (2 * text.size()) + 2);
+  char* next = json.data() + start;
+  bool is_printable = true;
+  *next++ = '"';
+  for (const char letter : text) {
+    is_printable &= letter >= ' ' && letter <= '~';
+    if (letter == '"' || letter == '\\') *next++ = '\\';
+    *next++ = letter;
+  }
+  *next++ = '"';
+  json.resize(is_printable ? next - json.data() : start);
+  if (!is_printable) json += to_text(std::string(text));
 }
 
 TensorLayout::TensorLayout(std::span<const Buffer> buffers, const std::string& structure) {
@@ -151,13 +189,19 @@ TensorLayout::TensorLayout(std::span<const Buffer> buffers, const std::string& s
                            [](const Placed& one) { return size_of(one.buffer->dtype); });
 
   header_.assign(sizeof(uint64_t), '\0');
-  const auto out = std::back_inserter(header_);
-  fmt::format_to(out, R"({{"{}":{{"{}":{}}})", metadata_key, structure_key, to_text(structure));
+  header_ += fmt::format(R"({{"{}":{{"{}":)", metadata_key, structure_key);
+  append_quoted(header_, structure);
+  header_ += '}';
+  fmt::memory_buffer entry;
   for (auto& [buffer, offset, size] : placed_) {
     offset = std::exchange(size_, size_ + size);
-    fmt::format_to(out, R"(,{}:{{"dtype":"{}","shape":[{}],"data_offsets":[{},{}]}})",
-                   to_text(buffer->name), dtype_name(buffer->dtype), fmt::join(buffer->shape, ","),
-                   offset, size_);
+    entry.clear();
+    fmt::format_to(fmt::appender(entry),
+                   FMT_COMPILE(R"(:{{"dtype":"{}","shape":[{}],"data_offsets":[{},{}]}})"),
+                   dtype_name(buffer->dtype), fmt::join(buffer->shape, ","), offset, size_);
+    header_ += ',';
+    append_quoted(header_, buffer->name);
+    header_.append(entry.data(), entry.size());
   }
   header_ += '}';
   header_.resize(round_up(header_.size(), cache_line), ' ');
@@ -191,33 +235,32 @@ void TensorLayout::write(std::span<std::byte> destination, size_t mapped) const 
 }
 
 Checkpoint read_tensors(int fd, uint64_t size, const std::optional<std::string>& xxh3) {
-  const auto verify = [&] {
-    if (xxh3 && checksum_of_file(fd) != *xxh3) throw CheckpointError("its checksum does not match");
-  };
-  std::vector<Arrival> arrivals;
-  Checkpoint checkpoint;
+  constexpr const char* mismatch = "its checksum does not match";
+  Header header;
   try {
-    checkpoint = read_header(fd, size, arrivals);
+    header = read_header(fd, size);
   } catch (const std::exception& error) {
-    verify();
-    throw CheckpointError(error.what());
+    throw CheckpointError(xxh3 && checksum_of_file(fd) != *xxh3 ? mismatch : error.what());
   }
+  auto& arrivals = header.arrivals;
   const size_t total = arrivals.empty() ? 0 : arrivals.back().offset + arrivals.back().size;
   const auto memory = std::make_shared<os::Mapping>(os::Mapping::anonymous(total + 1));
-  os::in_parallel(1 + (round_up(total, piece_size) / piece_size), total, [&](size_t item) {
-    if (item == 0) return verify();
-    for_each_in_piece(arrivals, item - 1, [&](const Arrival& one, size_t offset, size_t count) {
+  os::in_parallel(round_up(total, piece_size) / piece_size, total, [&](size_t piece) {
+    for_each_in_piece(arrivals, piece, [&](const Arrival& one, size_t offset, size_t count) {
       os::read_exactly(fd, memory->bytes().subspan(one.offset + offset, count),
                        one.source + offset);
     });
   });
-  for (size_t index = 0; index < arrivals.size(); ++index) {
-    const auto bytes = memory->bytes().subspan(arrivals[index].offset, arrivals[index].size);
+  if (xxh3 && checksum_as_loaded(header, memory->text()) != *xxh3) throw CheckpointError(mismatch);
+
+  Checkpoint checkpoint{.structure = std::move(header.structure)};
+  for (auto& arrival : arrivals) {
+    const auto bytes = memory->bytes().subspan(arrival.offset, arrival.size);
     // A program that keeps one tensor should not thereby keep the memory of all.
-    checkpoint.tensors[index].data = {bytes.data(), [memory, bytes](std::byte*) {
-                                        if (bytes.size() >= piece_size / 8)
-                                          os::release_pages(bytes);
-                                      }};
+    arrival.tensor.data = {bytes.data(), [memory, bytes](std::byte*) {
+                             if (bytes.size() >= piece_size / 8) os::release_pages(bytes);
+                           }};
+    checkpoint.tensors.push_back(std::move(arrival.tensor));
   }
   return checkpoint;
 }

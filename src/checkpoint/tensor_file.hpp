@@ -12,6 +12,10 @@ namespace oarlock::checkpoint {
 std::string_view dtype_name(DType dtype);
 DType parse_dtype(std::string_view name);
 
+/// Appends a JSON string. A header is written as text, since building a tree first would take as
+/// long as copying thousands of small tensors.
+void append_quoted(std::string& json, std::string_view text);
+
 /// Where each buffer goes. It refers to the buffers, which must outlive it.
 class TensorLayout {
  public:
