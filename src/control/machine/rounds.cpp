@@ -10,61 +10,77 @@ constexpr Seconds first_round_patience{10};
 }  // namespace
 
 void Rounds::add_report(int rank, Report report, Time now) {
-  Rank& calls = ranks_.at(rank);
+  Rank& calls = note_call(rank);
   if (!patience_ends_) patience_ends_ = now + first_round_patience;
   // A rank that was left out joins at the round that is now due.
   if (++calls.reports > delivered_ && !mismatch_)
     calls.waiting.push_back({std::move(report), calls.saves});
+  calls.returned ? weigh_all() : weigh(rank);
 }
 
-void Rounds::add_save(int rank) { ++ranks_.at(rank).saves; }
+void Rounds::add_save(int rank) {
+  Rank& calls = note_call(rank);
+  ++calls.saves;
+  calls.returned ? weigh_all() : weigh(rank);
+}
 
-void Rounds::add_return(int rank) { ranks_.at(rank).returned = true; }
+void Rounds::add_return(int rank) {
+  if (std::exchange(ranks_.at(rank).returned, true)) return;
+  if (callers_.contains(rank)) return weigh(rank);
+  --unheard_;
+}
+
+Rounds::Rank& Rounds::note_call(int rank) {
+  Rank& calls = ranks_.at(rank);
+  if (callers_.insert(rank).second && !calls.returned) --unheard_;
+  return calls;
+}
 
 std::optional<Round> Rounds::next(Time now) {
   if (patience_ends_ && now >= *patience_ends_) patient_ = false;
   if (!mismatch_) find_mismatch();
-  const auto is_awaited = [&](const Rank& rank) {
-    const bool left_out = rank.reports + rank.saves == 0 && (rank.returned || !patient_);
-    return rank.waiting.empty() && !left_out;
-  };
-  if (mismatch_ || std::ranges::any_of(ranks_, is_awaited)) return std::nullopt;
+  if (mismatch_ || callers_.empty() || due_.reporters.size() < callers_.size() ||
+      (patient_ && unheard_ > 0))
+    return std::nullopt;
   Round round;
-  for (size_t rank = 0; rank < ranks_.size(); ++rank) {
+  for (const int rank : callers_) {
     auto& waiting = ranks_[rank].waiting;
-    if (waiting.empty()) continue;
-    round.ranks.push_back(static_cast<int>(rank));
+    round.ranks.push_back(rank);
     round.reports.push_back(std::move(waiting.front().report));
     waiting.pop_front();
   }
-  if (round.ranks.empty()) return std::nullopt;
   ++delivered_;
   patient_ = false;
+  weigh_all();
   return round;
+}
+
+void Rounds::weigh_all() {
+  due_ = {};
+  for (const int rank : callers_) weigh(rank);
+}
+
+void Rounds::weigh(int rank) {
+  const Rank& calls = ranks_[rank];
+  const bool reported = !calls.waiting.empty();
+  const bool spent = calls.returned && !reported;
+  if (reported) due_.reporters.insert(rank);
+  if (spent) due_.spent = rank;
+  if (calls.saves == 0) return;
+  due_.in_all.most = std::max(due_.in_all.most, {calls.saves, rank});
+  if (spent) due_.in_all.fewest = std::min(due_.in_all.fewest, {calls.saves, rank});
+  if (calls.reports < delivered_) return;
+  const std::pair before(reported ? calls.waiting.front().saves_before : calls.saves, rank);
+  due_.before_report.most = std::max(due_.before_report.most, before);
+  if (reported) due_.before_report.fewest = std::min(due_.before_report.fewest, before);
 }
 
 // Only the round that is due is judged, so that all before it are still delivered.
 void Rounds::find_mismatch() {
-  const Rank* reporter = nullptr;
-  const Rank* saver = nullptr;
-  const Rank* most_saves = nullptr;
-  for (const auto& rank : ranks_) {
-    if (!rank.waiting.empty()) reporter = &rank;
-    if (!rank.waiting.empty() && rank.saves > 0) saver = &rank;
-    if (most_saves == nullptr || rank.saves > most_saves->saves) most_saves = &rank;
-  }
-  for (const auto& rank : ranks_) {
-    if (rank.reports + rank.saves == 0) continue;
-    const bool has_no_more = rank.returned && rank.waiting.empty();
-    if (has_no_more && reporter != nullptr) return blame(rank, *reporter);
-    if (rank.saves == 0) continue;
-    if (has_no_more && rank.saves < most_saves->saves) return blame(rank, *most_saves);
-    if (saver == nullptr || rank.reports < delivered_) continue;
-    const int64_t expected = saver->waiting.front().saves_before;
-    if (rank.waiting.empty() ? rank.saves > expected
-                             : rank.waiting.front().saves_before != expected) {
-      return blame(rank, *saver);
-    }
+  if (due_.spent && !due_.reporters.empty())
+    return blame(ranks_[*due_.spent], ranks_[*due_.reporters.begin()]);
+  for (const auto& [fewest, most] : {due_.in_all, due_.before_report}) {
+    if (fewest.first < most.first) return blame(ranks_[fewest.second], ranks_[most.second]);
   }
 }
 

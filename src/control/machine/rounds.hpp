@@ -10,7 +10,7 @@ namespace oarlock::control {
 class Rounds {
  public:
   Rounds() = default;
-  explicit Rounds(int ranks) : ranks_(ranks) {}
+  explicit Rounds(int ranks) : ranks_(ranks), unheard_(ranks) {}
 
   void add_report(int rank, Report report, Time now);
   void add_save(int rank);
@@ -35,10 +35,31 @@ class Rounds {
     bool returned = false;
   };
 
+  /// Counts of saves, each with its rank. `fewest` is among the counts that can no longer grow.
+  struct SaveRange {
+    std::pair<int64_t, int> fewest{INT64_MAX, 0};
+    std::pair<int64_t, int> most{0, 0};
+  };
+  /// A summary of the round that is due, so that a call costs the same in a gang of any size.
+  struct Due {
+    std::set<int> reporters;
+    /// A rank that has returned with no report for it.
+    std::optional<int> spent;
+    SaveRange in_all;
+    SaveRange before_report;
+  };
+
+  Rank& note_call(int rank);
+  void weigh(int rank);
+  void weigh_all();
   void find_mismatch();
   void blame(const Rank& one, const Rank& other);
 
   std::vector<Rank> ranks_;
+  std::set<int> callers_;
+  /// Ranks that have neither made a call nor returned.
+  int unheard_ = 0;
+  Due due_;
   int64_t delivered_ = 0;
   bool patient_ = true;
   std::optional<Time> patience_ends_;
