@@ -16,6 +16,8 @@ bool has_part_in(int task, const SaveId& save, const Placement& placement) {
   return task >= save.owner && std::cmp_less(task - save.owner, parts_of(save, placement));
 }
 
+bool is_at_rest(const TaskStatus& status) { return status.finished || status.serving; }
+
 std::string only_rank_zero_is_kept(const Task& task) {
   return fmt::format(
       "{} called save_checkpoint(), which keeps rank 0's state, but rank 0 did not; call it on "
@@ -85,8 +87,12 @@ void Transition::hear(const SaveMade& made) {
   if (is_new) {
     save.order = ++saves.opened;
     save.since = now_;
+    for (int task = made.save.owner; has_part_in(task, made.save, placement); ++task) {
+      if (is_at_rest(attempt_.tasks[task])) save.absent.insert(task);
+    }
   }
   if (!save.made.insert(made.task).second) return;
+  save.absent.erase(made.task);
   if (made.task == *save.made.begin()) {
     save.info.step = made.step;
     save.info.scores = made.scores;
@@ -248,14 +254,25 @@ bool Transition::answer(const Waiter& waiter) {
   return true;
 }
 
-std::optional<int> Transition::absent_from(const SaveId& id) const {
-  if (attempt_.ranks_at_rest == 0) return std::nullopt;
-  const auto save = attempt_.saves.pending.find(id);
-  for (int task = id.owner; has_part_in(task, id, state_.placement); ++task) {
-    const bool made = save != attempt_.saves.pending.end() && save->second.made.contains(task);
-    if (!made && (attempt_.tasks[task].finished || attempt_.tasks[task].serving)) return task;
+// Waiters are looked at again only if a save has just become hopeless, since there may be
+// thousands.
+void Transition::note_rank_at_rest(int task) {
+  // A state is awaited before it is pending, by ranks that are ahead of rank 0.
+  bool is_news = task == 0;
+  for (auto& [id, save] : attempt_.saves.pending) {
+    if (!has_part_in(task, id, state_.placement) || save.made.contains(task)) continue;
+    is_news |= save.absent.empty();
+    save.absent.insert(task);
   }
-  return std::nullopt;
+  if (is_news) answer_waiters();
+}
+
+std::optional<int> Transition::absent_from(const SaveId& id) const {
+  const auto save = attempt_.saves.pending.find(id);
+  if (save == attempt_.saves.pending.end())
+    return is_at_rest(attempt_.tasks[0]) ? std::optional(0) : std::nullopt;
+  const auto& absent = save->second.absent;
+  return absent.empty() ? std::nullopt : std::optional(*absent.begin());
 }
 
 // Otherwise the first word of it would be the job's failure, hours later.

@@ -13,6 +13,8 @@ struct PendingSave {
   std::set<int> made;
   /// Tasks with nothing more to come.
   std::set<int> settled;
+  /// Ranks that finished, or began to serve, without handing in their part.
+  std::set<int> absent;
   std::map<int, std::vector<FileEntry>> parts;
   CheckpointInfo info;
   bool abandoned = false;

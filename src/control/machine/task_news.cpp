@@ -38,7 +38,7 @@ void Transition::hear(const TaskServing& serving) {
       in<Training>() != nullptr) {
     announce_servers();
   }
-  answer_waiters();
+  note_rank_at_rest(serving.task);
   check_progress();
 }
 
@@ -94,7 +94,7 @@ void Transition::mark_finished(int task) {
   if (task >= state_.placement.world_size) return;
   ++attempt_.ranks_finished;
   attempt_.ranks_at_rest += status.serving ? 0 : 1;
-  answer_waiters();
+  note_rank_at_rest(task);
   if (state_.run.spec.delivery != Delivery::rounds) return;
   attempt_.rounds.add_return(task);
   deliver_rounds();

@@ -69,6 +69,7 @@ class Transition {
   /// Returns what, if anything, turns an attempt whose training succeeded into a failure.
   std::optional<std::string> close_saves(bool training_succeeded);
   void prune();
+  void note_rank_at_rest(int task);
   void answer_waiters();
   /// False if it must wait.
   bool answer(const Waiter& waiter);
