@@ -179,7 +179,7 @@ void Transition::close_save(SaveId id) {
     const std::string reason =
         fmt::format("a checkpoint could not be written to {} ({}); earlier ones are intact",
                     checkpoints_folder(state_.run.spec), *save.failure);
-    saves.last_failed = {id, save.order, reason};
+    saves.failed[id] = {save.order, reason};
     announce("save_failed", reason, true);
     for (const int task : save.made) {
       actions_.emplace_back(Send{agent_of(task), SaveFailed{id.attempt, task, reason}});
@@ -238,8 +238,8 @@ bool Transition::answer(const Waiter& waiter) {
   const Run& run = state_.run;
   CheckpointGiven given{attempt_.record.number, waiter.wanted.request};
   for (const auto& id : waiter.saves) {
-    if (saves.last_failed && saves.last_failed->save == id && waiter.wanted.only_wait)
-      given.failure = saves.last_failed->reason;
+    if (waiter.wanted.only_wait && saves.failed.contains(id))
+      given.failure = saves.failed.at(id).reason;
     if (saves.closed.contains(id)) continue;
     const auto absent = absent_from(id);
     if (!absent) return false;
@@ -304,8 +304,9 @@ std::optional<std::string> Transition::close_saves(bool training_succeeded) {
   if (saves.other_saver && !saves.lead_saved_state) {
     problem = only_rank_zero_is_kept(state_.placement.tasks[saves.other_saver->first]);
   }
-  if (saves.last_failed && saves.last_failed->order > saves.last_committed)
-    problem = saves.last_failed->reason;
+  for (const auto& [id, failed] : saves.failed) {
+    if (failed.order > saves.last_committed) problem = failed.reason;
+  }
   for (const auto& [id, save] : saves.pending) {
     const auto absent = training_succeeded && !save.abandoned ? absent_from(id) : std::nullopt;
     if (absent) {

@@ -51,7 +51,6 @@ struct Waiter {
 };
 
 struct FailedSave {
-  SaveId save;
   int64_t order = 0;
   std::string reason;
 };
@@ -62,7 +61,7 @@ struct Saves {
   ClosedSaves closed;
   int64_t opened = 0;
   int64_t last_committed = 0;
-  std::optional<FailedSave> last_failed;
+  std::map<SaveId, FailedSave> failed;
   std::map<int, SaveId> last_of_task;
   std::vector<Waiter> waiters;
   /// The checkpoint that each task last loaded, which is not pruned from under it.
