@@ -89,7 +89,13 @@ void Transition::on(Cancel& cancel) {
 
 void Transition::end_attempt_if_clear() {
   if (!attempt_.busy_agents.empty()) return;
-  state_.phase = Settling{std::get<Stopping>(state_.phase).cause};
+  const auto cause = std::get<Stopping>(state_.phase).cause;
+  if (!cause && !state_.run.cancel_code) {
+    // A rank that only served was stopped, and so never returned.
+    attempt_.rounds.stop_waiting();
+    deliver_rounds();
+  }
+  state_.phase = Settling{cause};
   end_attempt_if_settled();
 }
 

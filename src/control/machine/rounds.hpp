@@ -15,6 +15,8 @@ class Rounds {
   void add_report(int rank, Report report, Time now);
   void add_save(int rank);
   void add_return(int rank);
+  /// Ranks that have made no call never will.
+  void stop_waiting() { patient_ = false; }
 
   /// Nothing while a rank is awaited, or after a mismatch.
   std::optional<Round> next(Time now);
