@@ -18,17 +18,16 @@ std::optional<Time> next_deadline(const State& state) {
   const auto earliest = [](std::initializer_list<Deadline> times) {
     return std::ranges::min(times, {}, [](Deadline time) { return time.value_or(Time::max()); });
   };
+  const Deadline services = state.attempt.kill_services_at;
   return std::visit(
       Overloaded{
           [](const Reserving&) { return Deadline(); }, [](const Idle&) { return Deadline(); },
           [](const Choosing&) { return Deadline(); }, [](const Preparing&) { return Deadline(); },
           [&](const Training&) { return state.attempt.rounds.deadline(); },
-          [&](const Evaluating& phase) {
-            return earliest({phase.kill_services_at, phase.deadline});
-          },
-          [](const Diagnosing& phase) { return Deadline(phase.deadline); },
+          [&](const Evaluating& phase) { return earliest({services, phase.deadline}); },
+          [&](const Diagnosing& phase) { return earliest({services, phase.deadline}); },
           [&](const Stopping& phase) {
-            return earliest({phase.spare_until, phase.explain_at, phase.kill_at});
+            return earliest({services, phase.spare_until, phase.explain_at, phase.kill_at});
           },
           [](const Settling&) { return Deadline(); }, [](const Ended&) { return Deadline(); }},
       state.phase);
@@ -189,12 +188,12 @@ void Transition::on(Tick& /*tick*/) {
   const auto passed = [&](std::optional<Time>& time) {
     return time && *time <= now_ && std::exchange(time, std::nullopt);
   };
+  if (passed(attempt_.kill_services_at)) kill_services();
   if (in<Training>() != nullptr) {
     deliver_rounds();
   } else if (const auto* diagnosing = in<Diagnosing>()) {
     if (diagnosing->deadline <= now_) stop_for_failure();
-  } else if (auto* evaluating = in<Evaluating>()) {
-    if (passed(evaluating->kill_services_at)) signal_tasks(true, evaluators());
+  } else if (const auto* evaluating = in<Evaluating>()) {
     if (evaluating->deadline > now_) return;
     announce("evaluator_stopped",
              "stopping the evaluator, which is still running ten minutes after training ended",
@@ -221,6 +220,14 @@ void Transition::on(Tick& /*tick*/) {
 
 void Transition::signal_tasks(bool force, std::vector<int> spared) {
   actions_.emplace_back(SendToAll{Stop{attempt_.record.number, force, std::move(spared)}});
+}
+
+void Transition::kill_services() {
+  if (!in_attempt()) return;
+  signal_tasks(true, evaluators());
+  // An agent clears only if its latest order spares nobody.
+  if (const auto* stopping = in<Stopping>(); stopping != nullptr && !stopping->spare_until)
+    signal_tasks(!stopping->kill_at);
 }
 
 void Transition::stop_for_failure() { stop_attempt(choose_cause(state_)); }

@@ -29,6 +29,8 @@ struct Attempt {
   std::set<int> busy_agents;
   /// Tasks that are left to run their exit handlers while the others are stopped.
   std::set<int> spared;
+  /// The end of the grace of the tasks that were stopped while evaluators went on.
+  std::optional<Time> kill_services_at;
   // Tallies of `tasks`, so that an event costs the same in a gang of any size.
   int started = 0;
   int gone = 0;
@@ -64,7 +66,6 @@ struct Training {};
 
 /// Training is over, and evaluators are finishing.
 struct Evaluating {
-  std::optional<Time> kill_services_at;
   Time deadline;
 };
 

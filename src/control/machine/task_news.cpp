@@ -177,7 +177,8 @@ void Transition::end_training() {
   announce("training_over", "training is over", false);
   if (attempt_.evaluators_running == 0) return stop_attempt(std::nullopt);
   actions_.emplace_back(SendToAll{TrainingOver{attempt_.record.number}});
-  state_.phase = Evaluating{now_ + state_.job.spec.grace, now_ + evaluator_time};
+  attempt_.kill_services_at = now_ + state_.job.spec.grace;
+  state_.phase = Evaluating{now_ + evaluator_time};
   signal_tasks(false, evaluators());
 }
 

@@ -36,6 +36,7 @@ class Transition {
   void hear(int agent, const Cleared& cleared);
   void begin_attempt();
   void start_tasks(int master_port);
+  void kill_services();
   void stop_for_failure();
   void stop_attempt(std::optional<size_t> cause);
   void signal_tasks(bool force, std::vector<int> spared = {});
