@@ -2,11 +2,13 @@
 
 import argparse
 
+import checkpoints
 import launch
+import trainer
 from harness import describe_machine, format_table
 
 # Each area is a module whose `measure(repeats)` yields comparisons.
-AREAS = {"launch": launch}
+AREAS = {"launch": launch, "checkpoints": checkpoints, "trainer": trainer}
 
 
 def main() -> None:

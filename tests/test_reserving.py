@@ -63,9 +63,10 @@ def test_job_that_declares_nothing_starts_at_once(oarlock):
 
 def test_timeout_says_what_was_missing_and_withdraws_the_request(oarlock, owner):
     first = start(oarlock, "first", "-c", 0.75, expect="holding")
-    missing = "it needs 1 CPUs, and 0.25 of 1 are free (held by first)"
+    missing = "0.25 of 1 are free (held by first)"
     result = oarlock.run("-c", 1, "--reserve-timeout", 0.2, "--no-python", "true", code=1)
-    assert f"no room was found within 0.2 s: {missing}" in result.stderr
+    assert "no room was found within 0.2 s: it needs 1 CPU" in result.stderr
+    assert missing in result.stderr
     for name in "resources_reserved_timeout", "resources_allocation_timeout":
         with pytest.raises(sgd.JobError, match=r"no room was found .*held by first"):
             owner.driver({"worker": small(cores=1)}, **{name: 0.2})
