@@ -4,11 +4,17 @@ import argparse
 
 import checkpoints
 import launch
+import simulation
 import trainer
 from harness import describe_machine, format_table
 
 # Each area is a module whose `measure(repeats)` yields comparisons.
-AREAS = {"launch": launch, "checkpoints": checkpoints, "trainer": trainer}
+AREAS = {
+    "launch": launch,
+    "checkpoints": checkpoints,
+    "trainer": trainer,
+    "simulation": simulation,
+}
 
 
 def main() -> None:
