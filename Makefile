@@ -8,6 +8,11 @@ BIN := $(CURDIR)/.venv/bin
 ISOLATED := scripts/loopback-only
 CORES := $(shell nproc)
 CXX_FILES = $(shell find $(wildcard include src python tests bench examples) -name '*.[ch]pp')
+# Each target is compiled as one generated file that includes its sources.
+UNITY_FILES = $(sort $(shell grep -o 'build/dev/[^" ]*/unity_0_cxx\.cxx' build/dev/compile_commands.json))
+# These are built as a user would build them, against the public headers alone.
+USER_PROGRAMS = $(filter-out src/% python/% tests/cpp/% bench/simulation.cpp %.hpp,$(CXX_FILES))
+TIDY := xargs -P 2 -I {} $(BIN)/clang-tidy --quiet
 
 export PATH := $(BIN):$(PATH)
 export CMAKE_CXX_COMPILER_LAUNCHER := ccache
@@ -42,8 +47,8 @@ lint: configure
 	@echo clang-format
 	@$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
 	@echo clang-tidy
-	@printf '%s\n' $(filter %.cpp,$(CXX_FILES)) \
-		| xargs -n 1 -P $(CORES) $(BIN)/clang-tidy --quiet -p build/dev
+	@printf '%s\n' $(UNITY_FILES) src/cli/main.cpp | $(TIDY) -p build/dev {}
+	@printf '%s\n' $(USER_PROGRAMS) | $(TIDY) {} -- -std=c++20 -Iinclude
 
 format: .venv/dev.stamp
 	$(BIN)/ruff check --select I --fix
