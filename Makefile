@@ -35,7 +35,7 @@ test-python: .venv/dev.stamp install
 	$(ISOLATED) $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 test-slow: .venv/dev.stamp install
-	cmake --preset sanitize
+	cmake --preset sanitize -DPython_EXECUTABLE=$(BIN)/python
 	cmake --build --preset sanitize
 	$(ISOLATED) ctest --preset sanitize
 	$(ISOLATED) $(BIN)/pytest -m slow
@@ -64,7 +64,7 @@ install: .venv/demo.stamp
 	$(BIN)/pip install --quiet --no-build-isolation --config-settings build-dir=build/wheel .
 
 configure: .venv/dev.stamp
-	cmake --preset dev
+	cmake --preset dev -DPython_EXECUTABLE=$(BIN)/python
 
 .venv/demo.stamp: requirements-demo.txt Makefile
 	scripts/install-debian-packages $(BUILD_PACKAGES)

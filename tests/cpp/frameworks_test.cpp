@@ -13,7 +13,9 @@ Variables environment_of(const std::vector<Setting>& settings, int task,
                          const Variables& user = {}) {
   const JobSpec spec = spec_of(settings);
   const Host host{.name = "node", .interface = "lo", .cores = 8};
-  const Placement placement = place(spec, {{0, host, engines::assign_all_gpus(spec, {"0", "1"})}});
+  const Placement placement = place(
+      spec,
+      {{0, host, engines::assign_idle_gpus(spec, engines::all_slots(spec), {"0", "1"}, "here")}});
   Gang gang{placement.world_size, placement.ranked_hosts, "node", 29500};
   for (const auto& one : placement.tasks)
     gang.cluster[one.role].push_back(fmt::format("node:{}", one.id));

@@ -38,7 +38,8 @@ TEST(Placement, RanksTheLeadFirstAndThenHostByHost) {
 }
 
 std::string gpus_given(const char* workers, const char* gpus, const engines::FreeGpus& free) {
-  const auto slots = engines::assign_gpus(spec_of({{"workers", workers}, {"gpus", gpus}}), free);
+  const JobSpec spec = spec_of({{"workers", workers}, {"gpus", gpus}});
+  const auto slots = engines::assign_gpus(spec, engines::all_slots(spec), free);
   if (!slots) return "no room";
   std::string text;
   for (const auto& slot : *slots) text += "[" + join(slot.gpus, "") + "]";
@@ -53,8 +54,9 @@ TEST(GpuAssignment, SharesFractionsAndNeverSplitsOne) {
   EXPECT_EQ(gpus_given("6", "0.2", idle), "[a][a][a][a][a][b]");
   EXPECT_EQ(gpus_given("3", "0.6", idle), "no room");
   EXPECT_EQ(gpus_given("1", "1", {{"a", 0.5}, {"b", 1}}), "[b]");
-  EXPECT_THAT(refusal([] { engines::assign_all_gpus(spec_of({{"gpus", "2"}}), {"a"}); }),
-              HasSubstr("need 2 GPUs"));
+  EXPECT_THAT(
+      refusal([] { engines::assign_idle_gpus(spec_of({{"gpus", "2"}}), {{}}, {"a"}, "here"); }),
+      HasSubstr("need 2 GPUs"));
 }
 
 }  // namespace
