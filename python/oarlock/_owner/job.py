@@ -93,13 +93,13 @@ class Events:
             except RuntimeError as error:
                 if os.getpid() != self._owner:
                     raise
-                self._received.append(("job_ended", {"report": str(error)}))
+                self._received.append(("job_ended", json.dumps({"report": str(error)})))
         kind, content = self._received[0]
         if kind in self._decoders:
             self._received.popleft()
             _show(kind, self._decoders[kind].decode(content))
             return
-        if isinstance(content, str):
+        if kind != "round":
             content = json.loads(content)
         if kind == "reserved":
             self.is_reserved, self.tensorboard_url = True, content["tensorboard_url"] or None
