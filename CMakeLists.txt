@@ -47,7 +47,7 @@ layer(engines USES link store)
 layer(control/machine USES model)
 layer(control USES control_machine engines package)
 layer(client USES checkpoint)
-layer(cli USES control agent PRIVATELY CLI11::CLI11)
+layer(cli USES control agent PRIVATELY CLI11::CLI11 yaml)
 
 add_executable(oarlock src/cli/main.cpp)
 target_link_libraries(oarlock PRIVATE cli)

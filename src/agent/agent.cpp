@@ -50,14 +50,20 @@ void Agent::obey(OutputShown& shown) {
 
 void Agent::obey(Retire& retire) {
   if (outpost_ == nullptr) return part({});
-  errands_.add([this, label = retire.label](
-                   const std::stop_token& stop) { outpost_->return_outputs(label, stop); },
-               [this, retire](const std::optional<std::string>& failure) {
-                 if (failure) uplink_.tell(OutputsStranded{outpost_->scratch(), *failure});
-                 uplink_.when_flushed([this, retire] {
-                   part({wire::Parting::finished, retire.summary, retire.exit_code});
-                 });
-               });
+  errands_.add(
+      [this, label = retire.label](const std::stop_token& stop) {
+        outpost_->return_outputs(label, stop);
+      },
+      [this, retire](const std::optional<std::string>& failure) {
+        if (failure) {
+          uplink_.tell(HostNotice{
+              "outputs",
+              fmt::format("could not send back its tasks' files ({}); they are in {} there",
+                          *failure, outpost_->scratch().string())});
+        }
+        uplink_.when_flushed(
+            [this, retire] { part({wire::Parting::finished, retire.summary, retire.exit_code}); });
+      });
 }
 
 void Agent::obey(Dismiss& dismiss) {
@@ -74,7 +80,7 @@ void Agent::obey(Order& order) {
 
 void Agent::reap() {
   while (const auto end = os::reap_any()) {
-    if (launcher_) launcher_->on_reaped(end->pid);
+    if (launcher_) launcher_->on_reaped(*end);
     if (attempt_) attempt_->on_reaped(*end);
   }
   try_clear();

@@ -26,13 +26,26 @@ HostAttempt::HostAttempt(link::Loop& loop, Uplink& uplink, Launcher& launcher, S
   for (const auto& task : plan_.tasks)
     tasks_.try_emplace(task.id, loop, uplink, plan_.attempt, task);
   const Prepared prepared = hold_ports();
-  if (!calls_function(plan_.run)) {
-    uplink_.tell(prepared);
-    return;
+  const auto on_installed =
+      lifetime_.guard([this, prepared](const std::optional<std::string>& failure) {
+        if (stop_signal_ != 0) return;
+        if (failure)
+          return uplink_.tell(
+              SetupFailed{plan_.attempt, "pip could not install the job's packages", *failure});
+        fetch_call(prepared);
+      });
+  if (launcher_.install_packages(on_installed)) {
+    uplink_.tell(HostNotice{"installing", "is installing the job's packages"});
+  } else {
+    fetch_call(prepared);
   }
+}
+
+void HostAttempt::fetch_call(const Prepared& prepared) {
+  if (!calls_function(plan_.run)) return uplink_.tell(prepared);
   const auto folder = std::make_shared<fs::path>();
   writes_.add(
-      [&depot, run = plan_.run, folder](const std::stop_token& stop) {
+      [&depot = depot_, run = plan_.run, folder](const std::stop_token& stop) {
         *folder = depot.fetch_call(run, stop);
       },
       [this, folder, prepared](const std::optional<std::string>& failure) {

@@ -37,6 +37,7 @@ class HostAttempt {
   };
 
   Prepared hold_ports();
+  void fetch_call(const Prepared& prepared);
   void store_results(const Task& task, link::Handler then);
   void start_next(Group& group);
   void on_forked(Group& group, ForkResult result);

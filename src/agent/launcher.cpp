@@ -14,6 +14,18 @@ std::vector<std::string> task_variable_names() {
   return names;
 }
 
+std::string find_in(const os::Environment& environment, const std::string& name) {
+  const auto path = environment.find("PATH");
+  const auto found =
+      os::find_program(name, path != environment.end() ? path->second : "/usr/bin:/bin");
+  if (!found) throw std::runtime_error(fmt::format("cannot find a program named {}", name));
+  return *found;
+}
+
+void prepend(std::string& search_path, const std::string& folder) {
+  search_path = folder + (search_path.empty() ? "" : ":") + search_path;
+}
+
 }  // namespace
 
 Launcher::Launcher(link::Loop& loop, Configure configuration)
@@ -25,17 +37,23 @@ Launcher::Launcher(link::Loop& loop, Configure configuration)
   for (const auto& name : task_variable_names()) user_variables_.erase(name);
 }
 
+std::string Launcher::base_python() const {
+  return spec_.python.empty() ? os::installation().python : find_in(user_variables_, spec_.python);
+}
+
+bool Launcher::install_packages(PackageInstall::Done done) {
+  if (spec_.packages.digest.empty()) return false;
+  if (!packages_) packages_.emplace(spec_, base_python());
+  if (packages_->is_ready()) return false;
+  packages_->start(user_variables_, std::move(done));
+  return true;
+}
+
 os::Command Launcher::command(const Program& program,
                               const frameworks::Variables& at_startup) const {
   os::Environment environment = user_variables_;
   environment.insert(at_startup.begin(), at_startup.end());
-  const auto find = [&](const std::string& name) {
-    const auto path = environment.find("PATH");
-    const auto found =
-        os::find_program(name, path != environment.end() ? path->second : "/usr/bin:/bin");
-    if (!found) throw std::runtime_error(fmt::format("cannot find a program named {}", name));
-    return found->string();
-  };
+  if (packages_) prepend(environment["PATH"], packages_->programs());
 
   os::Command command{.folder = spec_.working_folder};
   const CodeSpec& code = spec_.code;
@@ -44,15 +62,14 @@ os::Command Launcher::command(const Program& program,
   };
   const std::string target = code.entry.empty() ? program.target : in_copy(code.entry);
   const auto import_first_from = [&](const std::string& folder) {
-    std::string& path = environment["PYTHONPATH"];
-    path = folder + (path.empty() ? "" : ":") + path;
+    prepend(environment["PYTHONPATH"], folder);
   };
   for (const auto& folder : std::views::reverse(code.python_path))
     import_first_from(in_copy(folder));
   if (program.kind == ProgramKind::executable) {
-    command.arguments = {find(target)};
+    command.arguments = {find_in(environment, target)};
   } else {
-    command.arguments = {spec_.python.empty() ? os::installation().python : find(spec_.python),
+    command.arguments = {packages_ ? (packages_->programs() / "python").string() : base_python(),
                          "-u"};
     if (program.kind == ProgramKind::module) command.arguments.emplace_back("-m");
     command.arguments.push_back(target);
@@ -96,8 +113,9 @@ std::set<pid_t> Launcher::interpreter_pids() const {
   return pids;
 }
 
-void Launcher::on_reaped(pid_t pid) {
-  for (auto& [variables, interpreter] : interpreters_) interpreter.on_reaped(pid);
+void Launcher::on_reaped(const os::Reaped& end) {
+  if (packages_) packages_->on_reaped(end);
+  for (auto& [variables, interpreter] : interpreters_) interpreter.on_reaped(end.pid);
 }
 
 }  // namespace oarlock::agent

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "agent/package_install.hpp"
 #include "agent/warm_interpreter.hpp"
 #include "frameworks/environment.hpp"
 #include "model/messages.hpp"
@@ -15,6 +16,10 @@ class Launcher {
   /// What every task inherits, with the job's own variables applied.
   const frameworks::Variables& user_variables() const { return user_variables_; }
 
+  /// Starts pip, unless the job has no packages or this host has them already. Returns whether it
+  /// did.
+  bool install_packages(PackageInstall::Done done);
+
   /// Lacks the variables that say which task it is.
   os::Command command(const Program& program, const frameworks::Variables& at_startup) const;
   /// Why no task of this program can start warm; nothing if they may.
@@ -22,12 +27,16 @@ class Launcher {
   WarmInterpreter& interpreter(const Program& program, const frameworks::Variables& at_startup);
 
   std::set<pid_t> interpreter_pids() const;
-  void on_reaped(pid_t pid);
+  void on_reaped(const os::Reaped& end);
 
  private:
+  /// The job's own, before any packages are laid over it.
+  std::string base_python() const;
+
   link::Loop& loop_;
   JobSpec spec_;
   frameworks::Variables user_variables_;
+  std::optional<PackageInstall> packages_;
   std::vector<std::string> preload_;
   std::map<frameworks::Variables, WarmInterpreter> interpreters_;
 };

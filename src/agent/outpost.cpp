@@ -41,6 +41,10 @@ Outpost::Outpost(wire::JoinOrder order) : order_(std::move(order)), scratch_(ord
                                                    : is_shared(link, wire::Area::working);
   shares_job_dir_ = !has_local_job_dir(brief_.spec) || is_shared(link, wire::Area::job_dir);
   if (!is_controllers_machine_ && !fs::exists(scratch_ / stamp_name)) fetch_code(link);
+  if (!is_controllers_machine_ && !brief_.spec.packages.digest.empty()) {
+    link.tell(wire::Fetch{wire::Area::packages});
+    link.receive_tree(scratch_ / "packages", os::Durability::cached);
+  }
   if (!shares_job_dir_) fs::create_directories(scratch_ / package::job_dir_outputs);
 }
 
@@ -92,7 +96,10 @@ void Outpost::adapt(JobSpec& spec) const {
   } else if (has_local_job_dir(spec) && !shares_working_folder_) {
     spec.job_dir = fs::path(spec.working_folder) / spec.job_dir;
   }
-  if (!is_controllers_machine_) spec.code.copy = (work / layout.code).lexically_normal();
+  if (!is_controllers_machine_) {
+    spec.code.copy = (work / layout.code).lexically_normal();
+    spec.packages.folder = scratch_ / "packages";
+  }
   if (!shares_working_folder_)
     spec.working_folder =
         is_controllers_machine_ ? fs::path(spec.code.copy) : work / layout.working;

@@ -52,15 +52,19 @@ bool lies_within(const fs::path& path, const fs::path& folder) {
 
 std::string checkpoint_name(int64_t number) { return fmt::format("{}{:06}", name_prefix, number); }
 
+std::optional<int64_t> checkpoint_number(const std::string& name) {
+  int64_t number = 0;
+  if (name.starts_with(name_prefix))
+    std::from_chars(name.data() + name_prefix.size(), name.data() + name.size(), number);
+  return name == checkpoint_name(number) ? std::optional(number) : std::nullopt;
+}
+
 std::map<int64_t, fs::path> list_checkpoints(const fs::path& checkpoints) {
   std::map<int64_t, fs::path> found;
   if (!fs::is_directory(checkpoints)) return found;
   for (const auto& entry : fs::directory_iterator(checkpoints)) {
-    const std::string name = entry.path().filename();
-    int64_t number = 0;
-    if (!name.starts_with(name_prefix)) continue;
-    std::from_chars(name.data() + name_prefix.size(), name.data() + name.size(), number);
-    if (name == checkpoint_name(number)) found[number] = entry.path();
+    if (const auto number = checkpoint_number(entry.path().filename()))
+      found[*number] = entry.path();
   }
   return found;
 }
@@ -147,7 +151,7 @@ std::string untrusted(std::string_view subject) {
 
 bool is_own(const CheckpointRef& checkpoint) {
   const auto job = store::JobFolder::find(checkpoint.info.job);
-  return job && (lies_within(checkpoint.path, job->path()) ||
+  return job && (lies_within(checkpoint.path, job->path() / "checkpoints") ||
                  lies_within(checkpoint.path, job->logdir_link()));
 }
 

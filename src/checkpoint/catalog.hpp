@@ -8,6 +8,8 @@ namespace oarlock::checkpoint {
 /// "checkpoint_000007".
 std::string checkpoint_name(int64_t number);
 
+std::optional<int64_t> checkpoint_number(const std::string& name);
+
 /// The committed checkpoints of a folder by number, whatever their condition.
 std::map<int64_t, fs::path> list_checkpoints(const fs::path& checkpoints);
 

@@ -124,7 +124,8 @@ CommitResult commit(const fs::path& checkpoints, const CheckpointInfo& info,
   os::replace_file(staging / manifest_name, format_manifest(manifest), os::Durability::synced);
   fs::rename(staging, result.path);
   os::sync(checkpoints);
-  if (info.number == 1) os::sync(checkpoints.parent_path());
+  // The folder of checkpoints may itself be new.
+  os::sync(checkpoints.parent_path());
   return result;
 }
 

@@ -7,6 +7,13 @@
 namespace oarlock::cli {
 
 int run(Arguments arguments);
+int completion(Arguments arguments);
+int jobs_submit(Arguments arguments);
+int jobs_resume(Arguments arguments);
+int jobs_wait(Arguments arguments);
+int jobs_cancel(Arguments arguments);
+int jobs_delete(Arguments arguments);
+int jobs_events(Arguments arguments);
 int jobs_list(Arguments arguments);
 int jobs_describe(Arguments arguments);
 int jobs_logs(Arguments arguments);
@@ -21,6 +28,8 @@ int host(Arguments arguments);
 constexpr Option run_flag =
     flag("run", 0, "N", "Which run of a Trainer or Driver (default: the last)");
 
+/// Waits for a job's end, says how it ended, and returns its exit code.
+int await_job(const store::JobFolder& folder, bool show_state);
 std::vector<AttemptRecord> attempts_of_run(const Parsed& parsed, const store::JobFolder& job);
 /// The one argument of a command that Oarlock itself runs.
 os::Fd inherited_socket(Arguments arguments);

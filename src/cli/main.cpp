@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <csignal>
 
 #include "agent/entry.hpp"
 #include "cli/commands.hpp"
@@ -21,13 +22,26 @@ struct Command {
 int dispatch(const std::string& path, std::span<const Command> commands, Arguments arguments) {
   std::vector<std::string> names;
   std::vector<Row> rows;
+  // The shell's words so far, of which the last is the one to complete.
+  const bool completing = !arguments.empty() && arguments[0] == complete_flag;
   for (const auto& command : commands) {
+    if (completing && arguments.size() > 2 && arguments[1] == command.name &&
+        !command.summary.empty()) {
+      std::vector<std::string> rest{arguments[0], arguments.back()};
+      if (command.name == "jobs" && arguments.size() > 3)
+        rest.insert(rest.begin() + 1, arguments[2]);
+      return command.name.starts_with('-') ? 0 : command.run(rest);
+    }
+    if (completing && arguments.size() == 2 && !command.summary.empty() &&
+        command.name.starts_with(arguments[1]))
+      fmt::print("{}\n", command.name);
     if (!arguments.empty() && arguments[0] == command.name)
       return command.run(arguments.subspan(1));
     if (command.summary.empty()) continue;
     names.emplace_back(command.name);
     rows.push_back({"  " + names.back(), std::string(command.summary)});
   }
+  if (completing) return 0;
   if (!arguments.empty() && arguments[0] != "--help" && arguments[0] != "-h") {
     refuse("unknown command {}{}; `{}` takes: {}", arguments[0], suggestion(arguments[0], names),
            path, join(names, ", "));
@@ -38,14 +52,28 @@ int dispatch(const std::string& path, std::span<const Command> commands, Argumen
   return arguments.empty() ? 2 : 0;
 }
 
+/// ML Engine's name for `logs --follow`.
+int stream_logs(Arguments arguments) {
+  std::vector<std::string> words(arguments.begin(), arguments.end());
+  words.emplace_back("--follow");
+  return jobs_logs(words);
+}
+
 int jobs(Arguments arguments) {
   static constexpr auto commands = std::to_array<Command>({
+      {"submit", jobs_submit, "Start a job that outlives the terminal"},
       {"list", jobs_list, "List jobs"},
       {"describe", jobs_describe, "Show a job's spec, attempts and cause of failure"},
       {"logs", jobs_logs, "Print what a job's tasks wrote"},
       {"metrics", jobs_metrics, "Show what a job has reported"},
       {"checkpoints", jobs_checkpoints, "List a job's checkpoints"},
       {"tensorboard", jobs_tensorboard, "Serve a job's reports with TensorBoard"},
+      {"events", jobs_events, "Show what has happened to a job"},
+      {"wait", jobs_wait, "Wait until a job has ended"},
+      {"cancel", jobs_cancel, "Stop a job"},
+      {"resume", jobs_resume, "Go on with a job that has ended"},
+      {"delete", jobs_delete, "Remove jobs"},
+      {"stream-logs", stream_logs, ""},
   });
   return dispatch("oarlock jobs", commands, arguments);
 }
@@ -80,7 +108,8 @@ void fill_standard_streams() {
 int run_command(Arguments arguments) {
   static constexpr auto commands = std::to_array<Command>({
       {"run", run, "Run a program as a gang of processes"},
-      {"jobs", jobs, "Look at jobs"},
+      {"jobs", jobs, "Submit, inspect, stop and resume jobs"},
+      {"completion", completion, "Print a shell's completion script"},
       {"--version", print_version, "Print the version"},
       {"--cmake-dir", cmake_dir, "Print the folder for find_package(oarlock)"},
       {"agent", agent, ""},
@@ -90,7 +119,11 @@ int run_command(Arguments arguments) {
   });
   try {
     fill_standard_streams();
-    return dispatch("oarlock", commands, arguments);
+    // Where a parent ignores it, no child's exit status could be had.
+    std::signal(SIGCHLD, SIG_DFL);
+    std::vector<std::string> words(arguments.begin(), arguments.end());
+    if (words.size() > 1 && words[0] == "complete") words[0] = complete_flag;
+    return dispatch("oarlock", commands, words);
   } catch (const HelpShown&) {
     return 0;
   } catch (const std::exception& error) {

@@ -5,153 +5,171 @@
 #include <algorithm>
 
 #include "checkpoint/catalog.hpp"
-#include "engines/engine.hpp"
-#include "engines/gpu_assignment.hpp"
-#include "link/secret.hpp"
+#include "cli/job_settings.hpp"
+#include "cli/preflight.hpp"
 #include "os/machine.hpp"
-#include "os/process.hpp"
 #include "package/code_copy.hpp"
-#include "spec/slurm.hpp"
-#include "store/job_folder.hpp"
-#include "wire/json.hpp"
+#include "package/packages.hpp"
+#include "package/storage.hpp"
 
 namespace oarlock::cli {
 namespace {
 
-void check_executable(const JobSpec& spec, const std::string& name) {
-  // It need only be on the nodes that Ray chooses.
-  if (spec.cluster.engine == EngineKind::ray) return;
-  const auto own_path = spec.environment.find("PATH");
-  const auto path = own_path != spec.environment.end()
-                        ? own_path->second
-                        : os::variable("PATH").value_or("/usr/bin:/bin");
-  if (os::find_program(name, path)) return;
-  if (!fs::is_regular_file(name)) refuse("there is no program named {}", name);
-  if (access(name.c_str(), X_OK) != 0)
-    refuse("{} is not executable; try `chmod +x {}`", name, name);
-  refuse("there is no program named {} on the PATH; write ./{} for the one in this folder", name,
-         name);
-}
+/// Holds what is gathered for a job until it has a folder, on the same disk.
+class Intake {
+ public:
+  Intake() = default;
+  Intake(const Intake&) = delete;
+  Intake& operator=(const Intake&) = delete;
+  ~Intake() {
+    std::error_code ignored;
+    fs::remove_all(folder_, ignored);
+  }
 
-void check_program(const JobSpec& spec) {
-  const Program& program = spec.run.program;
-  if (program.kind == ProgramKind::executable) return check_executable(spec, program.target);
-  if (!spec.python.empty()) check_executable(spec, spec.python);
-  if (program.kind == ProgramKind::module) {
-    if (program.target.ends_with(".py") && fs::exists(program.target)) {
-      refuse("-m takes a module's name; leave -m out to run the script {}", program.target);
+  fs::path place_for(const fs::path& name) const {
+    return store::make_private_folder(folder_) / name;
+  }
+
+  void move_into(const store::JobFolder& job) const {
+    if (!fs::exists(folder_)) return;
+    for (const auto& part : {job.packages(), job.given()}) {
+      if (!fs::exists(folder_ / part.filename())) continue;
+      fs::remove_all(part);
+      fs::rename(folder_ / part.filename(), part);
     }
-  } else if (access(program.target.c_str(), R_OK) != 0) {
-    const std::string reason = std::generic_category().message(errno);
-    const bool is_program =
-        os::find_program(program.target, os::variable("PATH").value_or("")).has_value();
-    refuse("cannot read the script {}: {}{}", program.target, reason,
-           is_program ? "; add --no-python to run the program of that name" : "");
+    for (const auto& [number, path] : checkpoint::list_checkpoints(folder_ / "checkpoints")) {
+      fs::create_directories(job.path() / "checkpoints");
+      fs::rename(path, job.path() / "checkpoints" / path.filename());
+    }
   }
+
+ private:
+  fs::path folder_ = store::home() / "jobs" / (".intake-" + os::random_hex(12));
+};
+
+int64_t newest_number(const fs::path& checkpoints) {
+  const auto listed = checkpoint::list_checkpoints(checkpoints);
+  return listed.empty() ? 0 : listed.rbegin()->first;
 }
 
-// Records and messages are JSON, which would quietly change such bytes.
-void check_text(const JobSpec& spec) {
+/// Returns whether the job has a checkpoint of its own, here or in its mirror.
+bool fetch_from_mirror(const RunSpec& run, const std::optional<store::JobFolder>& earlier,
+                       const Intake& intake) {
+  const int64_t newest_here = earlier ? newest_number(earlier->path() / "checkpoints") : 0;
+  if (run.checkpoint_url.empty()) return newest_here > 0;
   try {
-    static_cast<void>(Json(spec).dump());
-  } catch (const Json::type_error&) {
-    refuse(
-        "an argument, or the current folder's name, is not valid UTF-8; rename the file or pass it "
-        "in a variable");
+    package::Storage storage;
+    if (run.resume)
+      return storage.fetch_checkpoint(run.checkpoint_url, intake.place_for("checkpoints"),
+                                      newest_here) ||
+             newest_here > 0;
+    if (storage.checkpoints(run.checkpoint_url).empty()) return false;
+  } catch (const std::runtime_error& error) {
+    refuse("--checkpoint-url: cannot use {}: {}", run.checkpoint_url, error.what());
   }
+  refuse(
+      "--checkpoint-url: {} holds checkpoints already; add -n NAME --resume to go on from them, or "
+      "choose another",
+      run.checkpoint_url);
 }
 
-void require_writable_folder(std::string_view option, const std::string& folder) {
-  if (folder.empty() || folder == "/dev/null") return;
-  std::error_code error;
-  fs::create_directories(folder, error);
-  if (!error && access(folder.c_str(), W_OK) != 0) error.assign(errno, std::generic_category());
-  if (error) refuse("{}: cannot write to {}: {}", option, folder, error.message());
-}
-
-void check_machines(const JobSpec& spec) {
-  const ClusterSpec& cluster = spec.cluster;
-  if (cluster.engine == EngineKind::ray) return;
-  for (const auto& role : spec.roles) {
-    if (!role.resources.custom.empty())
-      refuse("the resource '{}' exists only on a Ray cluster; add --engine ray",
-             role.resources.custom.begin()->first);
+/// Returns the name of the checkpoint that it downloaded, if it did.
+std::optional<fs::path> settle_start(RunSpec& run, const Intake& intake) {
+  const std::string url = run.from_checkpoint;
+  if (is_url(url)) {
+    try {
+      run.from_checkpoint =
+          package::Storage().fetch_checkpoint(url, intake.place_for("given")).value_or("");
+    } catch (const std::runtime_error& error) {
+      refuse("--from-checkpoint: cannot use {}: {}", url, error.what());
+    }
+    if (run.from_checkpoint.empty()) refuse("there is no checkpoint at {}", url);
+    if (!run.trust && checkpoint::read_manifest(run.from_checkpoint).checkpoint.pickled)
+      refuse("{}", checkpoint::untrusted(url));
+    return fs::path(run.from_checkpoint).filename();
   }
-  if (cluster.engine == EngineKind::local) {
-    engines::assign_idle_gpus(spec, engines::all_slots(spec), os::gpus(), "this machine");
-    return;
-  }
-  if (cluster.node_rank.value_or(0) != 0)
-    refuse("only node 0 starts the job; on the other hosts, use `oarlock run --nnodes ...`");
-  link::shared_secret(cluster);
-  if (!engines::claim_endpoint(cluster.endpoint_port))
-    refuse("port {} is in use; choose another for --rdzv-endpoint", cluster.endpoint_port);
-}
-
-void check_inputs(JobSpec& spec, const std::optional<store::JobFolder>& earlier) {
-  for (const auto& name : spec.secret_variables) {
-    if (!os::variable(name))
-      refuse("--env {}: that variable is not set; export it, or write --env {}=VALUE", name, name);
-  }
-  // A resumed job that has checkpoints of its own no longer needs the one that it began from.
-  if (earlier && !checkpoint::list_checkpoints(earlier->path() / "checkpoints").empty()) return;
   std::vector<std::string> complaints;
-  checkpoint::settle_given(spec.run, complaints);
+  checkpoint::settle_given(run, complaints);
   for (const auto& complaint : complaints) fmt::print(stderr, "oarlock: {}\n", complaint);
+  return std::nullopt;
+}
+
+std::optional<package::CodeCopy> settle_code(JobSpec& spec, bool module_is_supplied) {
+  CodeSpec& code = spec.code;
+  if (module_is_supplied && code.root.empty()) return package::CodeCopy::of_nothing(spec);
+  if (code.copied || spec.cluster.engine != EngineKind::local) return package::CodeCopy(spec);
+  if (!code.root.empty()) {
+    if (!fs::is_directory(code.root)) refuse("{} is not a folder", code.root);
+    code.copy = fs::canonical(code.root);
+    if (spec.run.program.kind == ProgramKind::module && !spec.owned) code.python_path = {"."};
+  }
+  return std::nullopt;
+}
+
+void mention_ignored(std::span<const Setting> settings) {
+  std::vector<std::string> flags;
+  for (const auto& setting : settings) {
+    const std::string name = "--" + setting.option;
+    if (find_option(setting.option)->origin == Origin::ignored &&
+        std::ranges::find(flags, name) == flags.end())
+      flags.push_back(name);
+  }
+  if (flags.empty()) return;
+  fmt::print(stderr,
+             "oarlock: the job uses your own machines and Python, so there is no cloud region or "
+             "runtime for {} to choose\n",
+             join(flags, ", "));
 }
 
 }  // namespace
 
-std::vector<Setting> with_defaults_from_environment(std::span<const Setting> given) {
-  const auto environment = os::current_environment();
-  std::vector<Setting> settings;
-  if (environment.contains("PYTHON_EXEC"))
-    settings.push_back({"python", environment.at("PYTHON_EXEC")});
-  for (const auto& [name, value] : environment) {
-    const Option* option =
-        name.starts_with("PET_") ? find_option(lower_case(name.substr(4))) : nullptr;
-    if (option == nullptr || option->origin != Origin::torchrun || value.empty()) continue;
-    if (!option->value.empty() || value != "0")
-      settings.push_back({std::string(option->name), value});
-  }
-  settings.insert(settings.end(), given.begin(), given.end());
-  const auto implied = slurm_defaults(environment, settings);
-  settings.insert(settings.begin(), implied.begin(), implied.end());
-  return settings;
-}
-
 JobRecord describe_new_job(std::vector<Setting> settings, Program program) {
   JobSpec spec = make_spec(settings, std::move(program),
                            {os::usable_cores(), static_cast<int>(os::gpus().size())});
+  if (!spec.working_folder.empty() && chdir(spec.working_folder.c_str()) != 0) {
+    refuse("cannot enter the job's working folder, {}: {}", spec.working_folder,
+           std::generic_category().message(errno));
+  }
   spec.working_folder = fs::current_path();
+  if (spec.ml_engine) spec.tf_config_members = ml_engine_members(spec, settings);
   return {.spec = std::move(spec),
           .settings = std::move(settings),
           .created = std::chrono::system_clock::now(),
-          .controller_pid = getpid()};
+          .controller_pid = getpid(),
+          .controller_host = os::host_name()};
 }
 
-store::HeldJob make_job(JobRecord& record) {
+store::HeldJob make_job(JobRecord& record, Kept kept) {
   JobSpec& spec = record.spec;
   const auto earlier = spec.run.resume ? store::JobFolder::find(spec.name) : std::nullopt;
-  check_text(spec);
-  check_program(spec);
-  check_inputs(spec, earlier);
-  check_machines(spec);
-  std::optional<package::CodeCopy> code;
-  if (spec.code.copied || spec.cluster.engine != EngineKind::local) code.emplace(spec);
-  require_writable_folder("--log-dir", spec.output.log_dir);
-  require_writable_folder("--event-log", spec.tensorboard.folder);
-  require_writable_folder("logdir", spec.logdir);
+  // Said before anything is downloaded. Only making the folder decides a race for the name.
+  store::JobFolder::check_available(spec);
+  if (!kept.code || !spec.code.copied) check_program(spec);
+  check_job(spec);
+
+  const Intake intake;
+  const bool gathers = !kept.packages && package::needs_packages(spec);
+  const bool module_is_supplied =
+      gathers && package::gather_packages(spec, intake.place_for("packages"));
+  const auto code = kept.code ? std::nullopt : settle_code(spec, module_is_supplied);
+  const bool has_own = fetch_from_mirror(spec.run, earlier, intake);
+  // A job that has checkpoints of its own no longer needs the one that it began from.
+  const auto downloaded = has_own ? std::nullopt : settle_start(spec.run, intake);
+  check_output_folders(spec);
+  mention_ignored(record.settings);
+
   const auto furnish = [&](const store::JobFolder& folder) {
     if (code) code->write(folder.code());
+    intake.move_into(folder);
     if (!spec.owned) return;
     if (!spec.logdir.empty())
       return fs::create_directory_symlink(fs::canonical(spec.logdir), folder.logdir_link());
     fs::create_directory(folder.logdir_link());
   };
-  if (!earlier) return store::JobFolder::create(record, furnish);
-  store::HeldJob job = earlier->resume(record);
-  furnish(job.folder);
+  store::HeldJob job =
+      earlier ? earlier->resume(record) : store::JobFolder::create(record, furnish);
+  if (earlier) furnish(job.folder);
+  if (downloaded) spec.run.from_checkpoint = job.folder.given() / *downloaded;
   return job;
 }
 

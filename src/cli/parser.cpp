@@ -2,6 +2,9 @@
 
 #include <CLI/CLI.hpp>
 
+#include "spec/cloud.hpp"
+#include "store/job_folder.hpp"
+
 namespace oarlock::cli {
 namespace {
 
@@ -11,7 +14,7 @@ const Option& find_long(const Syntax& syntax, const std::string& typed) {
   std::vector<std::string> known;
   std::vector<const Option*> abbreviated;
   for (const auto& option : syntax.options) {
-    if (option.name == name) return option;
+    if (option.name == name || option.name == resolve_alias(name)) return option;
     if (!option.group.empty()) known.push_back(fmt::format("--{}", option.name));
     if (option.origin == Origin::torchrun && option.name.starts_with(name))
       abbreviated.push_back(&option);
@@ -29,16 +32,19 @@ const Option& find_short(const Syntax& syntax, const std::string& word) {
 }
 
 /// Sets the words aside, and spells each option the one way that CLI11 is told of.
-std::vector<std::string> separate(const Syntax& syntax, Arguments arguments,
-                                  std::vector<std::string>& words) {
+std::vector<std::string> separate(const Syntax& syntax, Arguments arguments, Parsed& parsed) {
+  auto& words = parsed.words;
   std::vector<std::string> options;
   for (auto next = arguments.begin(); next != arguments.end();) {
-    const std::string& word = *next++;
+    const std::string& typed = *next++;
+    const bool is_alias = typed.starts_with('-') && resolve_alias(typed) != typed;
+    const std::string word = is_alias ? fmt::format("--{}", resolve_alias(typed)) : typed;
     if (word == "-h" || word == "--help") return {word};
     if (word.size() < 2 || word[0] != '-' || word == "--") {
       if (word != "--") words.push_back(word);
       if (word != "--" && !syntax.options_come_first) continue;
-      words.insert(words.end(), next, arguments.end());
+      auto& taker = syntax.options_come_first ? words : parsed.rest.emplace();
+      taker.insert(taker.end(), next, arguments.end());
       break;
     }
     const bool is_long = word[1] == '-';
@@ -60,6 +66,21 @@ std::vector<std::string> separate(const Syntax& syntax, Arguments arguments,
     options.push_back(attached ? word.substr(name_end + (word[name_end] == '=' ? 1 : 0)) : *next++);
   }
   return options;
+}
+
+void complete(const Syntax& syntax, const std::string& word) {
+  std::vector<std::string> offers;
+  for (const auto& option : syntax.options) {
+    if (word.starts_with('-') && !option.group.empty())
+      offers.push_back(fmt::format("--{}", option.name));
+  }
+  if (!word.starts_with('-') && syntax.usage.find("JOB") != std::string::npos) {
+    for (const auto& job : store::JobFolder::all()) offers.push_back(job.name());
+  }
+  for (const auto& offer : offers) {
+    if (offer.starts_with(word)) fmt::print("{}\n", offer);
+  }
+  throw HelpShown();
 }
 
 class Help : public CLI::Formatter {
@@ -87,6 +108,7 @@ bool Parsed::take(std::string_view option) {
 }
 
 Parsed parse(const Syntax& syntax, Arguments arguments) {
+  if (arguments.size() == 2 && arguments[0] == complete_flag) complete(syntax, arguments[1]);
   Parsed parsed;
   CLI::App app(syntax.summary);
   app.formatter(std::make_shared<Help>(syntax));
@@ -106,7 +128,7 @@ Parsed parse(const Syntax& syntax, Arguments arguments) {
                                    ->type_name(std::string(option.value));
     added->group(std::string(option.group))->trigger_on_parse();
   }
-  auto options = separate(syntax, arguments, parsed.words);
+  auto options = separate(syntax, arguments, parsed);
   std::ranges::reverse(options);
   try {
     app.parse(options);

@@ -25,6 +25,8 @@ struct Parsed {
   /// In the order given.
   std::vector<Setting> settings;
   std::vector<std::string> words;
+  /// What follows "--", where options do not come first.
+  std::optional<std::vector<std::string>> rest;
 
   bool has(std::string_view option) const { return value(option).has_value(); }
   /// The last one given.
@@ -40,6 +42,9 @@ constexpr Option flag(std::string_view name, char letter, std::string_view value
 }
 
 constexpr Option json_flag = flag("json", 0, "", "Print JSON");
+
+/// Given first, it has a command print what could complete the word that follows, and stop.
+constexpr std::string_view complete_flag = "--complete-word";
 
 Parsed parse(const Syntax& syntax, Arguments arguments);
 

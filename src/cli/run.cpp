@@ -1,6 +1,7 @@
 #include "agent/entry.hpp"
 #include "cli/commands.hpp"
 #include "cli/console.hpp"
+#include "cli/job_settings.hpp"
 #include "cli/new_job.hpp"
 #include "cli/text.hpp"
 #include "control/controller.hpp"
@@ -12,29 +13,31 @@ namespace oarlock::cli {
 namespace {
 
 Syntax run_syntax() {
-  Syntax syntax{.command = "oarlock run",
-                .usage = "[options] (SCRIPT | -m MODULE | --no-python PROGRAM) [arguments...]",
-                .summary = "Run a program as a gang of processes, and stay with it until it ends.",
-                .examples =
-                    "  oarlock run --nproc-per-node 4 train.py --epochs 3\n"
-                    "  oarlock run --role chief=1 -p 1 -w 2 -m trainer.task",
-                .options = {flag("module", 'm', "", "The program is a Python module"),
-                            flag("no-python", 0, "", "The program is any executable")},
-                .options_come_first = true};
-  syntax.options.insert(syntax.options.end(), job_options().begin(), job_options().end());
-  return syntax;
+  return {.command = "oarlock run",
+          .usage = "[options] (SCRIPT | -m MODULE | --no-python PROGRAM) [arguments...]",
+          .summary = "Run a program as a gang of processes, and stay with it until it ends.",
+          .examples =
+              "  oarlock run --nproc-per-node 4 train.py --epochs 3\n"
+              "  oarlock run --role chief=1 -p 1 -w 2 -m trainer.task",
+          .options = with_job_options({flag("module", 'm', "", "The program is a Python module"),
+                                       flag("no-python", 0, "", "The program is any executable")}),
+          .options_come_first = true};
 }
 
-Program take_program(Parsed& parsed) {
+void settle_program(Parsed& parsed) {
   const bool is_module = parsed.take("module");
   const bool is_executable = parsed.take("no-python");
   if (is_module && is_executable) refuse("-m and --no-python cannot be used together");
-  if (parsed.words.empty()) return {};
-  Program program{.target = parsed.words[0],
-                  .arguments = {parsed.words.begin() + 1, parsed.words.end()}};
-  if (is_module) program.kind = ProgramKind::module;
-  if (is_executable) program.kind = ProgramKind::executable;
-  return program;
+  auto words = std::span<const std::string>(parsed.words);
+  if (words.empty()) return;
+  if (!parsed.has("module-name") && !parsed.has("script") && !parsed.has("program")) {
+    parsed.settings.push_back({is_module       ? "module-name"
+                               : is_executable ? "program"
+                                               : "script",
+                               words[0]});
+    words = words.subspan(1);
+  }
+  if (!words.empty()) parsed.settings.push_back(arguments_setting(words));
 }
 
 bool is_node_zero(const ClusterSpec& cluster) {
@@ -47,8 +50,7 @@ bool is_node_zero(const ClusterSpec& cluster) {
 int join_job(const JobRecord& own) {
   const JobSpec& spec = own.spec;
   const ClusterSpec& cluster = spec.cluster;
-  const bool counts_workers =
-      std::ranges::find(own.settings, "nproc-per-node", &Setting::option) != own.settings.end();
+  const bool counts_workers = has_setting(own.settings, "nproc-per-node");
   return agent::keep_host(
       {.endpoint_host = cluster.endpoint_host,
        .endpoint_port = cluster.endpoint_port,
@@ -69,9 +71,8 @@ int join_job(const JobRecord& own) {
 
 int run(Arguments arguments) {
   Parsed parsed = parse(run_syntax(), arguments);
-  Program program = take_program(parsed);
-  JobRecord record =
-      describe_new_job(with_defaults_from_environment(parsed.settings), std::move(program));
+  settle_program(parsed);
+  JobRecord record = describe_new_job(gather_settings(parsed));
   if (!is_node_zero(record.spec.cluster)) return join_job(record);
   if (record.spec.run.program.target.empty())
     refuse("no program to run; give a script, -m MODULE or --no-python PROGRAM");

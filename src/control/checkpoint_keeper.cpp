@@ -16,7 +16,9 @@ void find_start(const RunSpec& run, CheckpointFound& found) {
     for (const auto& [number, path] : listed) {
       if (number > found.chosen->info.number) break;
       try {
-        found.checkpoints.push_back({path, checkpoint::read_manifest(path).checkpoint});
+        // A damaged one must not be kept as the best in place of one that is whole.
+        const bool competes = run.retention.best && run.retention.last != INT32_MAX && run.resume;
+        found.checkpoints.push_back({path, checkpoint::verify(path, competes).checkpoint});
       } catch (const CheckpointError&) {  // NOLINT(bugprone-empty-catch)
         // An old one that cannot be read is not needed now, and is never pruned.
       }

@@ -1,5 +1,6 @@
 #include "control/controller.hpp"
 
+#include "checkpoint/catalog.hpp"
 #include "package/outputs.hpp"
 
 namespace oarlock::control {
@@ -13,21 +14,28 @@ Controller::Controller(link::Loop& loop, store::HeldJob job, JobRecord record, O
       timer_(loop),
       save_timer_(loop),
       engine_(engines::make_engine({loop, state_.job, job_.folder, *this})),
+      time_limit_(loop),
       started_(loop.now()),
       checkpoints_(loop, [this](Event event) { handle(std::move(event)); }) {
   JobSpec& spec = state_.job.spec;
   if (!spec.owned) spec.run.folder = job_.folder.path();
   if (spec.code.copied) spec.code.copy = job_.folder.code();
+  spec.packages.folder = job_.folder.packages();
   files_.emplace(job_.folder, state_.job);
 }
 
 Outcome Controller::run() {
   for (const int signal : os::stop_signals()) {
     loop_.on_signal(signal, [this, signal] {
+      if (mirror_ && state_.job.ended) mirror_->abandon();
       // A scheduler signals every host, and another's word may have come first.
       if (std::exchange(signalled_, true) || !state_.closing) handle(Cancel{128 + signal});
     });
   }
+  // An earlier controller may have ended before these were in the mirror.
+  for (const auto& [number, path] :
+       checkpoint::list_checkpoints(job_.folder.path() / "checkpoints"))
+    mirror(path);
   handle(Begin{});
   loop_.run();
   return state_.last_outcome;
@@ -38,6 +46,9 @@ void Controller::handle(Event event) {
   for (auto& action : step(state_, std::move(event), loop_.now())) {
     std::visit(
         [this](auto& what) {
+          if constexpr (std::is_same_v<decltype(what), Prune&>) {
+            if (mirror_) mirror_->on_pruned(what.path);
+          }
           if constexpr (requires { checkpoints_.act(std::move(what)); }) {
             checkpoints_.act(std::move(what));
           } else {
@@ -151,10 +162,20 @@ void Controller::hear(int agent, const StopAsked& asked, const std::string& /*pa
   handle(Cancel{128 + (asked.signal & 127)});
 }
 
-void Controller::hear(int agent, const OutputsStranded& stranded, const std::string& /*payload*/) {
-  on_notice(fmt::format(
-      "files that tasks wrote on {} could not be brought back ({}); they are in {} there",
-      agents_.host_name(agent), stranded.reason, stranded.folder));
+void Controller::hear(int agent, const HostNotice& notice, const std::string& /*payload*/) {
+  act(Announce{notice.kind, fmt::format("host {} {}", agents_.host_name(agent), notice.text),
+               true});
+}
+
+void Controller::mirror(const fs::path& checkpoint) {
+  const JobSpec& spec = state_.job.spec;
+  if (spec.run.checkpoint_url.empty()) return;
+  if (!mirror_)
+    mirror_.emplace(loop_,
+                    [this](const std::string& text) { act(Announce{"mirror", text, true}); });
+  const std::string run =
+      spec.owned ? "/" + fs::path(state_.run.spec.folder).filename().string() : "";
+  mirror_->add(checkpoint, spec.run.checkpoint_url + run);
 }
 
 void Controller::confirm(int agent, size_t size) {
@@ -196,9 +217,25 @@ void Controller::act(const Announce& announce) {
   if (announce.shown) observer_.on_notice(announce.message);
 }
 
-void Controller::act(const ShowReserved& /*show*/) { observer_.on_reserved(); }
+void Controller::act(const ShowReserved& /*show*/) {
+  observer_.on_reserved();
+  const auto limit = state_.job.spec.time_limit;
+  if (!limit) return;
+  time_limit_.after(*limit, [this, limit] {
+    if (state_.closing || state_.job.ended) return;
+    act(Announce{
+        "time_limit",
+        fmt::format("stopping, since the job has run for its limit of {}", format_duration(*limit)),
+        true});
+    // As timeout(1) exits.
+    handle(Cancel{124});
+  });
+}
 
-void Controller::act(const ShowCheckpoint& show) { observer_.on_checkpoint(show.checkpoint); }
+void Controller::act(const ShowCheckpoint& show) {
+  mirror(show.checkpoint.path);
+  observer_.on_checkpoint(show.checkpoint);
+}
 
 void Controller::act(const Round& round) { observer_.on_round(round); }
 
@@ -230,8 +267,25 @@ void Controller::release() {
   });
   tensorboard_.reset();
   state_.job.tensorboard_url.clear();
+  if (!mirror_) return close_record();
+  mirror_->finish([this](const std::optional<std::string>& failure) {
+    if (failure) act(Announce{"mirror", *failure, state_.job.state != JobState::succeeded});
+    // The machine may be about to go, and its disk with it.
+    if (failure && state_.job.state == JobState::succeeded) {
+      Outcome& outcome = state_.last_outcome;
+      state_.job.state = outcome.state = JobState::failed;
+      state_.job.exit_code = outcome.exit_code = 1;
+      state_.job.failure = outcome.failure =
+          Failure{{.kind = FailureKind::checkpoint, .summary = *failure}};
+    }
+    close_record();
+  });
+}
+
+void Controller::close_record() {
   // The record says that the job has ended only when that is true of all its processes and files.
   checkpoints_.when_done([this] {
+    mirror_.reset();
     act(SaveJob{});
     loop_.stop();
   });

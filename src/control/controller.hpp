@@ -3,6 +3,7 @@
 #include "control/agents.hpp"
 #include "control/checkpoint_keeper.hpp"
 #include "control/file_service.hpp"
+#include "control/mirror.hpp"
 #include "control/observer.hpp"
 #include "control/tensorboard.hpp"
 #include "engines/engine.hpp"
@@ -34,12 +35,14 @@ class Controller : engines::EngineListener {
   void hear(int agent, const Reports& reports, const std::string& batch);
   void hear(int agent, const Arrival& arrival, const std::string& payload);
   void hear(int agent, const StopAsked& asked, const std::string& payload);
-  void hear(int agent, const OutputsStranded& stranded, const std::string& payload);
+  void hear(int agent, const HostNotice& notice, const std::string& payload);
   /// Null unless the task is one of this agent's, in the current attempt.
   const Task* find_task(int agent, int attempt, int task) const;
   void confirm(int agent, size_t size);
   void start_tensorboard();
+  void mirror(const fs::path& checkpoint);
   void release();
+  void close_record();
 
   void act(const Reserve& reserve);
   void act(const Send& send);
@@ -71,6 +74,8 @@ class Controller : engines::EngineListener {
   std::unique_ptr<engines::Engine> engine_;
   Agents agents_;
   std::optional<FileService> files_;
+  std::optional<Mirror> mirror_;
+  link::Timer time_limit_;
   Time started_;
   bool signalled_ = false;
   bool warned_of_disk_ = false;

@@ -63,6 +63,8 @@ fs::path FileService::folder_of(wire::Area area) {
       return fs::path(spec.working_folder) / spec.job_dir;
     case wire::Area::code:
       return folder_.code();
+    case wire::Area::packages:
+      return folder_.packages();
     case wire::Area::call:
       return current().run.call_folder;
     case wire::Area::checkpoints:

@@ -15,8 +15,8 @@ void HostEnvironment::add_tensorflow(const Task& task, Variables& variables) con
           cluster_member(task.role, gang_.cluster.at(task.role));
   }
   const std::string config =
-      fmt::format(R"({{"cluster":{{{}{}}},"task":{{"type":"{}","index":{}}}}})", cluster_members_,
-                  own, task.role, task.index);
+      fmt::format(R"({{"cluster":{{{}{}}},"task":{{"type":"{}","index":{}}}{}}})", cluster_members_,
+                  own, task.role, task.index, spec_.tf_config_members);
   variables["TF_CONFIG"] = config;
   variables["DISTRIBUTED_CONFIG"] = config;
 }

@@ -25,8 +25,7 @@ SSL_CTX* shared_context() {
     SSL_CTX_set_num_tickets(made, 0);
     SSL_CTX_set_session_cache_mode(made, SSL_SESS_CACHE_OFF);
     SSL_CTX_set_mode(made, SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);
-    // No authority is trusted, so a server that offers a certificate in place of the key fails.
-    SSL_CTX_set_verify(made, SSL_VERIFY_PEER, nullptr);
+
     return made;
   }();
   return context;
@@ -47,6 +46,8 @@ TlsSession::TlsSession(os::Fd socket, const std::string& secret,
   SSL_set_app_data(ssl_, this);
   if (identity) {
     SSL_set_connect_state(ssl_);
+    // No authority is trusted, so a server that offers a certificate in place of the key fails.
+    SSL_set_verify(ssl_, SSL_VERIFY_PEER, nullptr);
     SSL_set_psk_client_callback(ssl_, [](SSL* ssl, const char*, char* name, unsigned name_room,
                                          unsigned char* key, unsigned key_room) {
       const auto& self = *static_cast<TlsSession*>(SSL_get_app_data(ssl));

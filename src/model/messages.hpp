@@ -108,7 +108,8 @@ struct Prepared {
 struct SetupFailed {
   int attempt = 0;
   std::string reason;
-  OARLOCK_MESSAGE("setup_failed", attempt, reason)
+  std::string detail;
+  OARLOCK_MESSAGE("setup_failed", attempt, reason, detail)
 };
 
 struct TaskStarted {
@@ -247,12 +248,13 @@ struct StopAsked {
   OARLOCK_MESSAGE("stop_asked", signal)
 };
 
-struct OutputsStranded {
-  std::string folder;
-  std::string reason;
-  OARLOCK_MESSAGE("outputs_stranded", folder, reason)
+/// For the user. It follows the host's name.
+struct HostNotice {
+  std::string kind;
+  std::string text;
+  OARLOCK_MESSAGE("host_notice", kind, text)
 };
 
-using FromAgent = std::variant<AgentNews, Output, Reports, Arrival, StopAsked, OutputsStranded>;
+using FromAgent = std::variant<AgentNews, Output, Reports, Arrival, StopAsked, HostNotice>;
 
 }  // namespace oarlock

@@ -74,11 +74,12 @@ struct JobRecord {
   std::optional<int> exit_code;
   std::optional<Failure> failure;
   int controller_pid = 0;
+  std::string controller_host;
   /// The Python program that owns it.
   std::optional<int> owner_pid;
   std::string tensorboard_url;
   OARLOCK_FIELDS(spec, settings, state, created, ended, exit_code, failure, controller_pid,
-                 owner_pid, tensorboard_url)
+                 controller_host, owner_pid, tensorboard_url)
 };
 
 /// A line of the job's history.

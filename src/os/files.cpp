@@ -11,9 +11,9 @@
 namespace oarlock::os {
 namespace {
 
-struct flock whole_file_lock() {
+struct flock whole_file_lock(short type = F_WRLCK) {
   struct flock lock{};
-  lock.l_type = F_WRLCK;
+  lock.l_type = type;
   lock.l_whence = SEEK_SET;
   return lock;
 }
@@ -85,15 +85,25 @@ Fd wait_for_lock(const fs::path& path) {
 std::optional<Fd> try_lock(const fs::path& path) {
   Fd file = open_file(path, O_RDWR | O_CREAT);
   auto lock = whole_file_lock();
-  if (fcntl(file.get(), F_OFD_SETLK, &lock) == 0) return file;
-  if (errno != EAGAIN && errno != EACCES) throw_errno("cannot lock " + path.string());
-  return std::nullopt;
+  while (fcntl(file.get(), F_OFD_SETLK, &lock) != 0) {
+    if (errno != EAGAIN && errno != EACCES) throw_errno("cannot lock " + path.string());
+    // Otherwise it was only a waiter, which holds a read lock for an instant.
+    if (is_locked(path)) return std::nullopt;
+  }
+  return file;
 }
 
 bool is_locked(const fs::path& path) {
   const Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  auto lock = whole_file_lock();
+  auto lock = whole_file_lock(F_RDLCK);
   return file && fcntl(file.get(), F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+}
+
+void wait_until_unlocked(const fs::path& path) {
+  const Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  auto lock = whole_file_lock(F_RDLCK);
+  if (file && retry([&] { return fcntl(file.get(), F_OFD_SETLKW, &lock); }) != 0)
+    throw_errno("cannot wait for " + path.string());
 }
 
 bool is_contained(const std::string& name) {

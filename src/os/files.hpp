@@ -38,6 +38,7 @@ std::optional<Fd> try_lock(const fs::path& path);
 Fd wait_for_lock(const fs::path& path);
 /// Tests the lock without taking it, so that a look never turns a real taker away.
 bool is_locked(const fs::path& path);
+void wait_until_unlocked(const fs::path& path);
 
 /// Whether a name from a file or a peer stays inside the folder that it is joined to.
 bool is_contained(const std::string& name);

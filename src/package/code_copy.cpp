@@ -81,6 +81,7 @@ struct CodeCopy::Walk {
   IgnoreList ignored;
   /// Outputs, and the folders that are being walked, to which a link may lead back.
   std::set<fs::path> skipped;
+  fs::path secret_file;
 };
 
 CodeCopy::CodeCopy(JobSpec& spec) {
@@ -94,6 +95,7 @@ CodeCopy::CodeCopy(JobSpec& spec) {
     if (!folder.empty()) walk.skipped.insert(real(spec, folder));
   }
   walk.skipped.insert(root_);
+  if (!spec.cluster.secret_file.empty()) walk.secret_file = real(spec, spec.cluster.secret_file);
   list(walk, root_, "");
   if (size_ > largest_copy) refuse_size();
   const std::string& entry = spec.code.entry;
@@ -102,6 +104,11 @@ CodeCopy::CodeCopy(JobSpec& spec) {
       })) {
     refuse("the program itself, {}, is left out by .oarlockignore", entry);
   }
+}
+
+CodeCopy CodeCopy::of_nothing(JobSpec& spec) {
+  spec.code = {.root = spec.working_folder, .copied = true};
+  return {};
 }
 
 void CodeCopy::list(Walk& walk, const fs::path& folder, const std::string& prefix) {
@@ -117,6 +124,8 @@ void CodeCopy::list(Walk& walk, const fs::path& folder, const std::string& prefi
              entry.path().string());
     if (files_.size() >= most_files) refuse_size();
     if (!is_folder) {
+      if (!walk.secret_file.empty() && fs::equivalent(entry.path(), walk.secret_file, dangling))
+        continue;
       if (entry.is_regular_file(dangling))
         size_ += files_.emplace_back(File{prefix + leaf, entry.file_size()}).size;
       continue;

@@ -11,6 +11,9 @@ class CodeCopy {
   /// Chooses the folder, notes it in the spec, and lists its files. Refuses one that is too large.
   explicit CodeCopy(JobSpec& spec);
 
+  /// For a job whose packages hold its code.
+  static CodeCopy of_nothing(JobSpec& spec);
+
   /// Replaces whatever is there.
   void write(const fs::path& destination) const;
 
@@ -21,6 +24,8 @@ class CodeCopy {
     uint64_t size = 0;
   };
   struct Walk;
+
+  CodeCopy() = default;
 
   void list(Walk& walk, const fs::path& folder, const std::string& prefix);
   [[noreturn]] void refuse_size() const;

@@ -86,7 +86,7 @@ void finish_ray(Draft& draft) {
   ClusterSpec& cluster = draft.spec.cluster;
   if (cluster.nodes > 1)
     refuse("Ray chooses the nodes; give -w, the number of workers in all, in place of --nnodes");
-  if (cluster.address.find("://") != std::string::npos) {
+  if (is_url(cluster.address)) {
     refuse(
         "the cluster's nodes must be able to reach this process, so the address is HOST:6379 or "
         "auto, not {}; from outside, use "
@@ -137,6 +137,7 @@ void Draft::add_role(const std::string& text) {
 }
 
 JobSpec Draft::finish() {
+  apply_cloud(*this);
   spec.roles = finish_roles(*this);
   const int tasks = task_count(spec);
   ClusterSpec& cluster = spec.cluster;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "spec/options.hpp"
+#include "spec/cloud.hpp"
 
 namespace oarlock {
 
@@ -20,6 +20,8 @@ struct Draft {
   Resources resources;
   std::vector<DraftRole> roles;
   bool names_roles = false;
+  bool chose_gpus = false;
+  CloudDraft cloud;
   std::string lead_name;
   std::string endpoint;
   bool static_rendezvous = true;

@@ -89,9 +89,11 @@ struct RunSpec {
   Retention retention;
   Delivery delivery = Delivery::none;
   bool detailed_metrics = false;
+  /// Where committed checkpoints are mirrored.
+  std::string checkpoint_url;
   OARLOCK_FIELDS(program, number, folder, call_folder, until, max_restarts, max_retries,
                  retry_exceptions, resume, from_checkpoint, trust, retention, delivery,
-                 detailed_metrics)
+                 detailed_metrics, checkpoint_url)
 };
 
 inline bool calls_function(const RunSpec& run) { return !run.call_folder.empty(); }
@@ -173,6 +175,21 @@ struct CodeSpec {
   OARLOCK_FIELDS(root, copied, entry, python_path, copy)
 };
 
+/// What pip installs on each host.
+struct PackagesSpec {
+  /// Archives, folders and URLs, and requirements files, as the user named them.
+  std::vector<std::string> given;
+  std::vector<std::string> requirements;
+  /// --package-path, and whether the project around it has dependencies to install.
+  std::string path;
+  bool of_code = false;
+  /// Of their contents; empty if there is nothing to install.
+  std::string digest;
+  /// Where the copies lie on this host.
+  std::string folder;
+  OARLOCK_FIELDS(given, requirements, path, of_code, digest, folder)
+};
+
 struct JobSpec {
   std::string name;
   /// The lead's role, if there is one, comes first.
@@ -200,16 +217,23 @@ struct JobSpec {
   std::string logdir;
   ClusterSpec cluster;
   CodeSpec code;
+  PackagesSpec packages;
+  std::optional<Seconds> time_limit;
+  std::map<std::string, std::string> labels;
+  /// Submitted in ML Engine's form, and the members that this adds to TF_CONFIG.
+  bool ml_engine = false;
+  std::string tf_config_members;
   OARLOCK_FIELDS(name, roles, label, run, working_folder, python, environment, secret_variables,
                  job_dir, grace, cold_start, gpu_visibility, rendezvous, output, tensorboard,
-                 reserve_timeout, owned, logdir, cluster, code)
+                 reserve_timeout, owned, logdir, cluster, code, packages, time_limit, labels,
+                 ml_engine, tf_config_members)
 };
 
 std::string_view version();
 
 /// As opposed to none, or a URL that only the program understands.
 inline bool has_local_job_dir(const JobSpec& spec) {
-  return !spec.job_dir.empty() && spec.job_dir.find("://") == std::string::npos;
+  return !spec.job_dir.empty() && !is_url(spec.job_dir);
 }
 
 bool is_lead_role(std::string_view name);

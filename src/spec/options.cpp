@@ -80,6 +80,17 @@ void set_nodes(Draft& draft, Text text) {
   draft.spec.cluster.nodes = parse_count(bounds.size() == 2 ? bounds[0] : text, 1, most_nodes);
 }
 
+void set_package_path(Draft& draft, Text text) {
+  draft.spec.packages.path = text;
+  draft.spec.packages.of_code = true;
+  const std::string folder = text.substr(0, text.find_last_not_of('/') + 1);
+  const auto slash = folder.rfind('/');
+  const std::string leaf = folder.substr(slash + 1);
+  // By name, since the package may be a link to somewhere else.
+  draft.spec.code.root =
+      leaf == "." || leaf == ".." ? folder + "/.." : folder.substr(0, slash + 1) + ".";
+}
+
 void no_effect(Draft& /*draft*/, Text /*text*/) {}
 void unsupported(Draft& /*draft*/, Text /*text*/) {
   refuse("Oarlock cannot honour this torchrun option; leave it out");
@@ -88,6 +99,7 @@ void unsupported(Draft& /*draft*/, Text /*text*/) {
 constexpr std::string_view job = "Job";
 constexpr std::string_view tasks = "Tasks";
 constexpr std::string_view where = "Where it runs";
+constexpr std::string_view code = "Code";
 constexpr std::string_view ending = "Ending and failing";
 constexpr std::string_view checkpoints = "Checkpoints and reports";
 constexpr std::string_view start = "Start";
@@ -130,7 +142,7 @@ constexpr auto options = std::to_array<Option>({
   {"reserve-timeout", 0, "TIME", tasks, "Give up if there is no room by then (default: wait)",
    [](Draft& d, Text v) { d.spec.reserve_timeout = parse_duration(v); }},
   {"gpus", 'g', "G", tasks, "GPUs for each task",
-   [](Draft& d, Text v) { d.resources.gpus = parse_amount(v); }},
+   [](Draft& d, Text v) { d.resources.gpus = parse_amount(v); d.chose_gpus = true; }},
   {"gpu-visibility", 0, "job|task", tasks, "Whether a task sees the job's GPUs or only its own",
    [](Draft& d, Text v) { d.spec.gpu_visibility = parse_enum<GpuVisibility>(v); }},
   {"start-port", 0, "PORT", tasks, "Give the tasks consecutive ports from this one",
@@ -151,18 +163,27 @@ constexpr auto options = std::to_array<Option>({
    [](Draft& d, Text v) { d.spec.cluster.secret_file = v; }},
   {"local-addr", 0, "HOST", where, "This host's address (default: the one that reaches node 0)",
    [](Draft& d, Text v) { d.spec.cluster.local_address = v; }, torchrun},
-  {"code", 0, "FOLDER", where, "What is copied to other hosts (default: the script's folder)",
+  {"code", 0, "FOLDER", code, "What is copied for the job (default: the script's folder)",
    [](Draft& d, Text v) { d.spec.code.root = v; }},
+  {"package-path", 0, "FOLDER", code, "The module's package; its parent is copied", set_package_path},
+  {"packages", 'u', "PATH|URL,...", code, "Source archives, wheels or projects to install",
+   [](Draft& d, Text v) { for (const auto& one : split(v, ',')) d.spec.packages.given.push_back(one); }},
+  {"requirements", 0, "FILE", code, "A requirements file to install; repeatable",
+   [](Draft& d, Text v) { d.spec.packages.requirements.push_back(v); }},
 
   {"max-restarts", 0, "N", ending, "Restart the gang after any failure, N times in all",
    [](Draft& d, Text v) { d.spec.run.max_restarts = parse_count(v, 0, 2'000'000'000); }, torchrun},
   {"grace", 0, "TIME", ending, "Time between TERM and KILL (default 30s)",
    [](Draft& d, Text v) { d.spec.grace = parse_duration(v); }},
+  {"time-limit", 0, "TIME", ending, "Cancel the job this long after it began to run",
+   [](Draft& d, Text v) { d.spec.time_limit = parse_duration(v); }},
   {"until", 0, "all|lead", ending, "Whose exit ends the training (default all)",
    [](Draft& d, Text v) { d.spec.run.until = parse_enum<Until>(v); }},
 
-  {"from-checkpoint", 0, "PATH|JOB", checkpoints, "Start from this checkpoint until the job has its own",
+  {"from-checkpoint", 0, "PATH|JOB|URL", checkpoints, "Start from this checkpoint until the job has its own",
    [](Draft& d, Text v) { d.spec.run.from_checkpoint = v; }},
+  {"checkpoint-url", 0, "URL", checkpoints, "Mirror committed checkpoints there; --resume looks there too",
+   [](Draft& d, Text v) { d.spec.run.checkpoint_url = v; }},
   {"trust", 0, "", checkpoints, "Let that checkpoint hold pickled objects, which can run code",
    [](Draft& d, Text) { d.spec.run.trust = true; }},
   {"keep", 0, "N|all", checkpoints, "Keep the newest N checkpoints (default all)",
@@ -232,8 +253,21 @@ std::span<const Option> job_options() { return options; }
 const Option* find_option(std::string_view name) {
   std::string hyphenated(name);
   std::ranges::replace(hyphenated, '_', '-');
-  const auto* found = std::ranges::find(options, hyphenated, &Option::name);
-  return found != options.end() ? found : nullptr;
+  for (const auto table : {job_options(), cloud_options()}) {
+    const auto found = std::ranges::find(table, resolve_alias(hyphenated), &Option::name);
+    if (found != table.end()) return &*found;
+  }
+  return nullptr;
+}
+
+Setting arguments_setting(std::span<const std::string> arguments) {
+  Setting setting{"args"};
+  for (const auto& argument : arguments) setting.value.append(argument).push_back('\0');
+  return setting;
+}
+
+bool has_setting(std::span<const Setting> settings, std::string_view option) {
+  return std::ranges::find(settings, option, &Setting::option) != settings.end();
 }
 
 JobSpec make_spec(std::span<const Setting> settings, Program program, const MachineFacts& machine) {
@@ -245,7 +279,8 @@ JobSpec make_spec(std::span<const Setting> settings, Program program, const Mach
     try {
       option->apply(draft, setting.value);
     } catch (const std::invalid_argument& error) {
-      refuse("--{}: {}", option->name, error.what());
+      refuse("{}{}: {}", setting.origin.empty() ? "--" : setting.origin + ": ", option->name,
+             error.what());
     }
   }
   return draft.finish();

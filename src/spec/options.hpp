@@ -10,8 +10,15 @@ namespace oarlock {
 struct Setting {
   std::string option;
   std::string value;
+  /// For errors, if not the command line: "job.yaml:3".
+  std::string origin;
   OARLOCK_FIELDS(option, value)
 };
+
+/// The program's arguments as one setting, each ended by a NUL, so that a later list replaces an
+/// earlier.
+Setting arguments_setting(std::span<const std::string> arguments);
+bool has_setting(std::span<const Setting> settings, std::string_view option);
 
 /// What options need to know about the machine.
 struct MachineFacts {
@@ -22,7 +29,8 @@ struct MachineFacts {
 struct Draft;
 
 /// Options that torchrun shares may be abbreviated, and set through its PET_ variables.
-enum class Origin : uint8_t { oarlock, torchrun };
+/// `ignored` ones choose something in a cloud, and get a notice.
+enum class Origin : uint8_t { oarlock, torchrun, ignored };
 
 struct Option {
   std::string_view name;
@@ -40,7 +48,8 @@ struct Option {
 /// The one table behind every way of describing a job.
 std::span<const Option> job_options();
 
-/// Takes hyphens or underscores. Null if there is none of that name.
+/// Takes hyphens or underscores, and the clouds' options and aliases too. Null if there is none of
+/// that name.
 const Option* find_option(std::string_view name);
 
 /// Applies settings in order, so that a later one wins, and checks the whole.

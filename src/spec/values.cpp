@@ -140,17 +140,26 @@ std::string list_briefly(std::span<const std::string> names) {
   return fmt::format("{} and {} more", join(names.first(shown), ", "), names.size() - shown);
 }
 
-std::string suggestion(std::string_view typed, std::span<const std::string> known) {
+std::string nearest(std::string_view typed, std::span<const std::string> known) {
   const std::string wanted = lower_case(typed.substr(0, 256));
-  size_t least = (wanted.size() / 3) + 2;
-  std::string text;
+  size_t least = SIZE_MAX;
+  std::string best;
   for (const auto& name : known) {
     if (const size_t distance = edit_distance(wanted, lower_case(name)); distance < least) {
       least = distance;
-      text = fmt::format(" (did you mean {}?)", name);
+      best = name;
     }
   }
-  return text;
+  return best;
+}
+
+std::string suggestion(std::string_view typed, std::span<const std::string> known) {
+  const std::string best = nearest(typed, known);
+  const bool is_near =
+      edit_distance(lower_case(typed.substr(0, 256)), lower_case(best)) <= (typed.size() / 3) + 1;
+  return !best.empty() && (is_near || best.starts_with(typed))
+             ? fmt::format(" (did you mean {}?)", best)
+             : "";
 }
 
 }  // namespace oarlock

@@ -30,6 +30,7 @@ uint64_t parse_bytes(std::string_view text);
 /// "30", "30s", "5m", "2h".
 Seconds parse_duration(std::string_view text);
 
+inline bool is_url(std::string_view text) { return text.find("://") != text.npos; }
 std::string_view trimmed(std::string_view text);
 std::string_view without_byte_order_mark(std::string_view text);
 std::string lower_case(std::string_view text);
@@ -42,6 +43,8 @@ std::string counted(size_t count, std::string_view noun);
 /// "a, b, c and 7 more".
 std::string list_briefly(std::span<const std::string> names);
 
+/// Empty only if nothing is known.
+std::string nearest(std::string_view typed, std::span<const std::string> known);
 /// " (did you mean x?)" for the nearest of `known`, or nothing if none is near.
 std::string suggestion(std::string_view typed, std::span<const std::string> known);
 

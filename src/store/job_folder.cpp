@@ -20,9 +20,20 @@ std::string make_up_name(const Program& program) {
   return fmt::format("{}-{}", is_valid_name(stem) ? stem : "job", os::random_hex(6));
 }
 
+[[noreturn]] void refuse_home(const std::system_error& error) {
+  refuse("cannot keep jobs in {}: {}; set OARLOCK_HOME to a folder that you can write to",
+         home().string(), error.code().message());
+}
+
+[[noreturn]] void refuse_taken(const JobSpec& spec) {
+  refuse("a job named {} exists already; choose another name{}", spec.name,
+         spec.owned ? "" : ", or add --resume to go on with it");
+}
+
 template <class Record>
 Record read_json(const fs::path& path) {
-  const std::string text = os::read_file(path);
+  constexpr size_t largest_record = size_t{256} << 20;
+  const std::string text = os::read_file(path, largest_record);
   try {
     const Json json = parse_json(text);
     if (const int format = json.value("format", job_format); format > job_format) {
@@ -56,6 +67,37 @@ fs::path home() {
   return fs::path(*user) / ".local/share/oarlock";
 }
 
+const fs::path& make_private_folder(const fs::path& folder) {
+  try {
+    fs::create_directories(folder.parent_path());
+    if (mkdir(folder.c_str(), S_IRWXU) != 0 && errno != EEXIST) os::throw_errno("mkdir");
+  } catch (const std::system_error& error) {
+    refuse_home(error);
+  }
+  return folder;
+}
+
+void JobFolder::check_available(const JobSpec& spec) {
+  const auto earlier = find(spec.name);
+  if (!earlier) return;
+  if (!spec.run.resume) refuse_taken(spec);
+  if (earlier->is_running()) refuse("job {} is still running", spec.name);
+  if (earlier->read_record().spec.owned)
+    refuse("job {0} was run from Python; use --from-checkpoint {0} in a new job", spec.name);
+}
+
+HeldJob JobFolder::hold(std::string_view advice) const {
+  auto lock = os::try_lock(path_ / "lock");
+  if (!lock) refuse("job {} is still running{}", name(), advice);
+  return {*this, std::move(*lock)};
+}
+
+void JobFolder::remove() const {
+  const fs::path doomed = jobs_folder() / (".deleted-" + os::random_hex(12));
+  fs::rename(path_, doomed);
+  fs::remove_all(doomed);
+}
+
 HeldJob JobFolder::create(JobRecord& record, const std::function<void(const JobFolder&)>& furnish) {
   const bool named = !record.spec.name.empty();
   const JobFolder draft(jobs_folder() / (".new-" + os::random_hex(12)));
@@ -64,8 +106,7 @@ HeldJob JobFolder::create(JobRecord& record, const std::function<void(const JobF
     fs::remove_all(draft.path_, ignored);
   };
   try {
-    fs::create_directories(jobs_folder());
-    if (mkdir(draft.path_.c_str(), S_IRWXU) != 0) os::throw_errno("mkdir");
+    make_private_folder(draft.path_);
     auto lock = os::try_lock(draft.path_ / "lock");
     fs::create_directory(draft.path_ / "attempts");
     furnish(draft);
@@ -81,30 +122,25 @@ HeldJob JobFolder::create(JobRecord& record, const std::function<void(const JobF
     }
   } catch (const std::system_error& error) {
     discard();
-    refuse("cannot keep jobs in {}: {}; set OARLOCK_HOME to a folder that you can write to",
-           home().string(), error.code().message());
+    refuse_home(error);
   } catch (...) {
     discard();
     throw;
   }
   discard();
-  refuse("a job named {} exists already; choose another name{}", record.spec.name,
-         record.spec.owned ? "" : ", or add --resume to go on with it");
+  refuse_taken(record.spec);
 }
 
 HeldJob JobFolder::resume(JobRecord& record) const {
-  auto lock = os::try_lock(path_ / "lock");
-  if (!lock) refuse("job {} is still running", name());
+  HeldJob held = hold("");
   const JobRecord earlier = read_record();
-  if (earlier.spec.owned)
-    refuse("job {} was run from Python; use --from-checkpoint {} in a new job", name(), name());
   record.created = earlier.created;
   if (RunSpec& run = record.spec.run; run.from_checkpoint.empty()) {
     run.from_checkpoint = earlier.spec.run.from_checkpoint;
     run.trust |= earlier.spec.run.trust;
   }
   write_record(record);
-  return {*this, std::move(*lock)};
+  return held;
 }
 
 std::optional<JobFolder> JobFolder::find(const std::string& name) {
@@ -155,7 +191,7 @@ int JobFolder::next_attempt() const {
 
 JobRecord JobFolder::read_record() const {
   auto record = read_json<JobRecord>(path_ / "job.json");
-  if (record.ended || os::is_locked(path_ / "lock")) return record;
+  if (record.ended || is_running()) return record;
   // It may have ended between the two looks.
   record = read_json<JobRecord>(path_ / "job.json");
   if (!record.ended) record.state = JobState::lost;
@@ -171,6 +207,15 @@ std::vector<AttemptRecord> JobFolder::read_attempts() const {
   }
   std::ranges::sort(attempts, {}, &AttemptRecord::number);
   return attempts;
+}
+
+std::vector<JobEvent> JobFolder::read_events() const {
+  std::vector<JobEvent> events;
+  for (const auto& line : split(os::try_read_file(path_ / "events.jsonl").value_or(""), '\n')) {
+    // A crash, or a full disk, can cut a line short.
+    if (Json::accept(line)) events.push_back(parse_json(line).get<JobEvent>());
+  }
+  return events;
 }
 
 void JobFolder::write_record(const JobRecord& record) const {

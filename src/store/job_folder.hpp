@@ -13,6 +13,10 @@ constexpr int job_format = 1;
 /// $OARLOCK_HOME, or its default.
 fs::path home();
 
+/// Makes a folder under the home, if need be, that only its owner can enter. Refuses a home that
+/// cannot be written.
+const fs::path& make_private_folder(const fs::path& folder);
+
 struct HeldJob;
 
 /// One job's files. Only the holder of the lock writes them; anyone may read.
@@ -22,6 +26,10 @@ class JobFolder {
   /// one.
   /// `furnish` adds to it before it appears.
   static HeldJob create(JobRecord& record, const std::function<void(const JobFolder&)>& furnish);
+  /// Refuses a name that is taken, unless the spec resumes that job and may.
+  static void check_available(const JobSpec& spec);
+  /// Refuses, with this advice, a job that is running.
+  HeldJob hold(std::string_view advice) const;
   /// Takes over a job that is not running, under a new record.
   HeldJob resume(JobRecord& record) const;
   static JobFolder at(fs::path path) { return JobFolder(std::move(path)); }
@@ -41,6 +49,9 @@ class JobFolder {
   /// Functions and their results, while they are on their way.
   fs::path calls() const { return path_ / "calls"; }
   fs::path code() const { return path_ / "code"; }
+  fs::path packages() const { return path_ / "packages"; }
+  /// A checkpoint to start from, if that was downloaded.
+  fs::path given() const { return path_ / "given"; }
   /// Files from other hosts that could not go where they belong.
   fs::path outputs() const { return path_ / "outputs"; }
   int next_attempt() const;
@@ -49,6 +60,12 @@ class JobFolder {
   JobRecord read_record() const;
   std::vector<AttemptRecord> read_attempts() const;
 
+  std::vector<JobEvent> read_events() const;
+  bool is_running() const { return os::is_locked(path_ / "lock"); }
+  void wait_until_ended() const { os::wait_until_unlocked(path_ / "lock"); }
+
+  /// Follows no link, and is gone from every list at once.
+  void remove() const;
   void write_record(const JobRecord& record) const;
   void write_attempt(const AttemptRecord& attempt) const;
   void append_event(const JobEvent& event) const;

@@ -48,7 +48,7 @@ struct Parted {
 using FromJoiningAgent = std::variant<Joined, Parted>;
 
 /// The folders that a host may name. It never sends a path of the controller's.
-OARLOCK_ENUM(Area, job, working, job_dir, code, call, checkpoints, given)
+OARLOCK_ENUM(Area, job, working, job_dir, code, packages, call, checkpoints, given)
 
 /// Gets JobBrief.
 struct AskJob {

@@ -143,7 +143,8 @@ void Transition::hear(int agent, const SetupFailed& failed) {
   const auto& host = state_.placement.hosts[state_.host_of_agent.at(agent)].host;
   note_symptom({.kind = FailureKind::setup,
                 .host = host.name,
-                .summary = "could not start its tasks: " + failed.reason},
+                .summary = "could not start its tasks: " + failed.reason,
+                .detail = failed.detail},
                std::nullopt);
   if (in<Stopping>() == nullptr) stop_for_failure();
 }

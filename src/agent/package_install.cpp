@@ -1,0 +1,43 @@
+#include "agent/package_install.hpp"
+
+#include "checkpoint/checksum.hpp"
+#include "os/installation.hpp"
+#include "os/memory.hpp"
+#include "store/job_folder.hpp"
+
+namespace oarlock::agent {
+
+PackageInstall::PackageInstall(const JobSpec& spec, std::string base_python)
+    : spec_(spec), base_python_(std::move(base_python)) {
+  // The link's target too, since one path may come to name another version.
+  const std::string key = fmt::format("{}\n{}\n{}", spec.packages.digest, base_python_,
+                                      fs::canonical(base_python_).string());
+  folder_ = store::home() / "environments" / checkpoint::checksum(key);
+}
+
+void PackageInstall::start(os::Environment environment, Done done) {
+  // pip would take whatever lies on these for installed, and they differ between jobs.
+  environment.erase("PYTHONPATH");
+  for (const auto* elsewhere : {"PIP_TARGET", "PIP_PREFIX", "PIP_ROOT"})
+    environment.erase(elsewhere);
+  output_ = os::make_shared_memory("pip", 0);
+  done_ = std::move(done);
+  pid_ = os::spawn({.arguments = {base_python_, os::installation().package / "_packages/install.py",
+                                  folder_, marker(), spec_.packages.folder,
+                                  spec_.packages.of_code ? spec_.code.copy : ""},
+                    .environment = os::assignments(environment),
+                    .output = output_.get(),
+                    .errors = output_.get()});
+}
+
+void PackageInstall::on_reaped(const os::Reaped& end) {
+  if (end.pid != pid_) return;
+  pid_ = 0;
+  if (is_ready()) return done_(std::nullopt);
+  constexpr size_t most_shown = 8192;
+  const auto said = os::Mapping::read_only(output_.get(), os::file_size(output_.get()));
+  done_(std::string(
+      said.text().substr(said.text().size() - std::min(most_shown, said.text().size()))));
+}
+
+}  // namespace oarlock::agent

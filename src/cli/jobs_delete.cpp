@@ -1,0 +1,65 @@
+#include "checkpoint/catalog.hpp"
+#include "cli/commands.hpp"
+
+namespace oarlock::cli {
+namespace {
+
+size_t count_checkpoints(const store::JobFolder& job) {
+  size_t count = checkpoint::list_checkpoints(job.path() / "checkpoints").size();
+  // A logdir of the user's own is only linked to, and stays.
+  if (!fs::is_directory(fs::symlink_status(job.logdir_link()))) return count;
+  for (const auto& run : fs::directory_iterator(job.logdir_link()))
+    count += checkpoint::list_checkpoints(run.path() / "checkpoints").size();
+  return count;
+}
+
+void check_deletable(const store::JobFolder& job, bool force) {
+  JobSpec spec;
+  try {
+    spec = job.read_record().spec;
+  } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch)
+    // A job with a damaged record is one that people want to delete.
+  }
+  if (has_local_job_dir(spec)) {
+    std::error_code missing;
+    const fs::path job_dir = fs::canonical(fs::path(spec.working_folder) / spec.job_dir, missing);
+    if (!missing && os::is_contained(job_dir.lexically_relative(fs::canonical(job.path())))) {
+      refuse("the --job-dir of job {} is inside the job's own folder; move {} away first",
+             job.name(), job_dir.string());
+    }
+  }
+  if (force) return;
+  if (const size_t count = count_checkpoints(job))
+    refuse("job {} has {}; add --force to delete it all the same", job.name(),
+           counted(count, "checkpoint"));
+  if (fs::exists(job.outputs()))
+    refuse("job {} holds files from other hosts in {}; add --force to delete it all the same",
+           job.name(), job.outputs().string());
+}
+
+}  // namespace
+
+int jobs_delete(Arguments arguments) {
+  const Parsed parsed = parse({.command = "oarlock jobs delete",
+                               .usage = "JOB... [options]",
+                               .summary = "Remove jobs that have ended: their records, logs, code "
+                                          "and checkpoints, but never --job-dir.",
+                               .examples = "  oarlock jobs delete digits --force",
+                               .options = {flag("force", 0, "", "Even if they have checkpoints")}},
+                              arguments);
+  if (parsed.words.empty()) job_name(parsed);
+  // All are checked first, so that a refusal deletes nothing.
+  std::vector<store::HeldJob> held;
+  for (const auto& name : std::set(parsed.words.begin(), parsed.words.end())) {
+    held.push_back(store::JobFolder::open(name).hold(
+        fmt::format("; `oarlock jobs cancel {}` stops it", name)));
+    check_deletable(held.back().folder, parsed.has("force"));
+  }
+  for (const auto& job : held) {
+    job.folder.remove();
+    fmt::print(stderr, "oarlock: deleted job {}\n", job.folder.name());
+  }
+  return 0;
+}
+
+}  // namespace oarlock::cli

@@ -1,0 +1,77 @@
+#include "control/mirror.hpp"
+
+#include "checkpoint/catalog.hpp"
+
+namespace oarlock::control {
+
+void Mirror::add(const fs::path& checkpoint, const std::string& url) {
+  urls_[checkpoint] = url;
+  waiting_.insert(checkpoint);
+  next();
+}
+
+void Mirror::on_pruned(const fs::path& checkpoint) {
+  auto entry = urls_.extract(checkpoint);
+  failed_.erase(checkpoint);
+  if (!entry.empty() && waiting_.erase(checkpoint) == 0) pruned_.insert(std::move(entry));
+  next();
+}
+
+void Mirror::finish(std::function<void(std::optional<std::string>)> then) {
+  finished_ = std::move(then);
+  waiting_.merge(failed_);
+  next();
+}
+
+void Mirror::next() {
+  if (busy_) return;
+  std::function<void()> transfer;
+  fs::path uploading;
+  if (!pruned_.empty() && pruned_.begin()->first < newest_uploaded_) {
+    const auto entry = pruned_.extract(pruned_.begin());
+    transfer = [this, url = entry.mapped(),
+                number = checkpoint::checkpoint_number(entry.key().filename())] {
+      storage_.remove_checkpoint(url, number.value());
+    };
+  } else if (!waiting_.empty()) {
+    uploading = waiting_.extract(std::prev(waiting_.end())).value();
+    transfer = [this, uploading, url = urls_.at(uploading)] {
+      storage_.upload_checkpoint(uploading, url);
+    };
+  } else {
+    if (finished_)
+      std::exchange(finished_, nullptr)(failed_.empty() ? std::nullopt : last_failure_);
+    return;
+  }
+  busy_ = true;
+  const auto done = lifetime_.guard([this, uploading](const std::optional<std::string>& failure) {
+    busy_ = false;
+    if (!uploading.empty()) on_uploaded(uploading, failure);
+    next();
+  });
+  transfers_.add([&loop = loop_, transfer, done] {
+    std::optional<std::string> failure;
+    try {
+      transfer();
+    } catch (const std::exception& error) {
+      failure = error.what();
+    }
+    loop.post([done, failure] { done(failure); });
+  });
+}
+
+void Mirror::on_uploaded(const fs::path& checkpoint, const std::optional<std::string>& failure) {
+  if (!failure) {
+    newest_uploaded_ = std::max(newest_uploaded_, checkpoint);
+    // The storage is back.
+    if (!finished_) waiting_.merge(failed_);
+  } else if (urls_.contains(checkpoint)) {
+    const bool is_news = failed_.empty();
+    failed_.insert(checkpoint);
+    last_failure_ = fmt::format("{} could not be copied to {}: {}", checkpoint.string(),
+                                urls_.at(checkpoint), *failure);
+    if (is_news && !finished_) notify_(*last_failure_ + "; the job goes on, and will try again");
+  }
+}
+
+}  // namespace oarlock::control
