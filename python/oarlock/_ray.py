@@ -12,11 +12,13 @@ import subprocess
 import sys
 import tempfile
 import time
+import traceback
 from typing import Any
 
 Message = dict[str, Any]
 
-_LENGTHS = struct.Struct("<II")
+# Not a `struct.Struct`, which could not be pickled along with the actor.
+_LENGTHS = "<II"
 _PENDING_INTERVAL = 1.0
 # Ray cannot wait on its own futures and a socket at once.
 _WAIT_SLICE = 0.1
@@ -24,7 +26,7 @@ _WAIT_SLICE = 0.1
 
 def _frame(message: Message) -> bytes:
     text = json.dumps(message).encode()
-    return _LENGTHS.pack(len(text), 0) + text
+    return struct.pack(_LENGTHS, len(text), 0) + text
 
 
 class Node:
@@ -86,10 +88,10 @@ class Driver:
     def _next_order(self) -> Message | None:
         while self._kept and not self._interrupted():
             self._watch_hosts()
-        lengths = self._controller.recv(_LENGTHS.size, socket.MSG_WAITALL)
+        lengths = self._controller.recv(struct.calcsize(_LENGTHS), socket.MSG_WAITALL)
         if not lengths:
             return None
-        size, _ = _LENGTHS.unpack(lengths)
+        size, _ = struct.unpack(_LENGTHS, lengths)
         return dict(json.loads(self._controller.recv(size, socket.MSG_WAITALL)))
 
     def _interrupted(self) -> bool:
@@ -99,6 +101,7 @@ class Driver:
         self._controller.sendall(_frame({"type": kind, "round": self._round, **fields}))
 
     def _fail(self, error: Exception, where: str = "") -> None:
+        traceback.print_exception(error)
         node_died = any(kind.__name__ == "RayActorError" for kind in type(error).__mro__)
         reason = " ".join(str(error).split())[:1000] or type(error).__name__
         self._tell("ray_failed", reason=f"Ray{where}: {reason}", lasting=not node_died)
@@ -141,7 +144,8 @@ class Driver:
         gpus = dict(zip(with_gpus, ray.get(asked), strict=True))
         nodes = []
         for node, indexes in by_node.items():
-            self._nodes.append((addresses[node], actors[indexes[0]], not gpus.keys().isdisjoint(indexes)))
+            has_gpus = any(index in gpus for index in indexes)
+            self._nodes.append((addresses[node], actors[indexes[0]], has_gpus))
             held = [{"index": index, "gpus": gpus.get(index, [])} for index in indexes]
             nodes.append({"address": addresses[node], "bundles": held})
         self._tell("group_placed", nodes=nodes)
@@ -150,7 +154,7 @@ class Driver:
         import ray
         from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-        others = {name: amount for name, amount in bundle.items() if name not in ("CPU", "GPU", "memory")}
+        others = {name: bundle[name] for name in bundle.keys() - {"CPU", "GPU", "memory"}}
         options = ray.remote(Node).options(
             num_cpus=bundle.get("CPU", 0),
             num_gpus=bundle.get("GPU", 0),
