@@ -40,7 +40,7 @@ def ray_cluster(cpus: int) -> Iterator[dict[str, str]]:
         sink = stack.enter_context(http.server.HTTPServer(("127.0.0.1", 0), _UsageSink))
         threading.Thread(target=sink.serve_forever, daemon=True).start()
         stack.callback(sink.shutdown)
-        variables = _private_variables(home, sink.server_port)
+        variables = private_variables(home, sink.server_port)
         with socket.create_server(("127.0.0.1", 0)) as probe:
             port = probe.getsockname()[1]
         log = home / "head.log"
@@ -64,7 +64,7 @@ def ray_cluster(cpus: int) -> Iterator[dict[str, str]]:
         yield variables | {"RAY_ADDRESS": f"127.0.0.1:{port}"}
 
 
-def _private_variables(home: Path, sink_port: int) -> dict[str, str]:
+def private_variables(home: Path, sink_port: int) -> dict[str, str]:
     # Without this file, a head asks the clouds' metadata services where it is running.
     (home / "ray_bootstrap_config.yaml").write_text("{}")
     return {

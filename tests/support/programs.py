@@ -48,3 +48,50 @@ def environments(oarlock, *options, env=None):
     printed = oarlock.run(*options, script, env=env).json_by_task()
     assert printed
     return printed
+
+
+# Needs no framework, but its ranks do meet at MASTER_ADDR, and each step depends on all before it.
+# A fresh start stops for good after step 3, so that a fault comes at a known point.
+SUMMING = """
+    import os, socket, time
+    import oarlock
+
+    rank, size = oarlock.world_rank(), oarlock.world_size()
+    master = (os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]))
+    if rank == 0:
+        server = socket.create_server(("", master[1]))
+        peers = [server.accept()[0].makefile("rw") for _ in range(size - 1)]
+    while rank != 0:
+        try:
+            peers = [socket.create_connection(master).makefile("rw")]
+            break
+        except ConnectionRefusedError:
+            time.sleep(0.01)
+
+    def add_up(value):
+        if rank == 0:
+            value += sum(int(peer.readline()) for peer in peers)
+        for peer in peers:
+            print(value, file=peer, flush=True)
+        return value if rank == 0 else int(peers[0].readline())
+
+    state = oarlock.load_checkpoint_shard()
+    first, weight = (state["step"], state["weight"]) if state else (0, rank)
+    for step in range(first + 1, 7):
+        weight = 3 * weight + add_up(weight + step)
+        oarlock.save_checkpoint_shard(step=step, weight=weight)
+        if step == 3:
+            oarlock.wait_for_checkpoint()
+            print("paused on", socket.gethostname())
+            time.sleep(600)
+    print(f"from step {first} to weight {weight}")
+"""
+
+
+def assert_summing_resumed(result, size):
+    weights = list(range(size))
+    for step in range(1, 7):
+        total = sum(weights) + size * step
+        weights = [3 * weight + total for weight in weights]
+    for rank, weight in enumerate(weights):
+        assert result.lines(f"worker-{rank}")[-1] == f"from step 3 to weight {weight}"

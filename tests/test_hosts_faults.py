@@ -1,0 +1,139 @@
+"""Hosts that die, freeze or are cut off."""
+
+import signal
+
+import pytest
+
+from support.processes import is_alive
+from support.programs import SLEEP, SUMMING, assert_summing_resumed
+from support.records import cause_of, tasks_of
+from support.waiting import wait_until
+
+NOTICED_WITHIN = 10
+
+
+def start_paused(hosts, *options):
+    job = hosts.start("-n", "job", *options, hosts.front.write("train.py", SUMMING))
+    job.wait_for("paused", 3)
+    return job
+
+
+def pid_of(hosts, task):
+    return wait_until(lambda: tasks_of(hosts.front.describe("job"))[task]["pid"], "the task's pid")
+
+
+def wait_until_noticed(hosts, pid):
+    """The survivors are stopped as soon as the loss is known."""
+    wait_until(lambda: not is_alive(pid), "the loss to be noticed", timeout=NOTICED_WITHIN)
+
+
+def assert_node_2_was_lost(hosts):
+    cause = cause_of(hosts.front.describe("job"), 0)
+    assert (cause["kind"], cause["host"]) == ("lost_host", "node2")
+
+
+def test_killed_host_is_replaced(hosts):
+    job = start_paused(hosts)
+    hosts.hosts[2].machine.kill()
+    job.wait_for("waiting for node 2")
+    hosts.others[1] = hosts.start_node(2)
+    assert_summing_resumed(hosts.finish(job), 3)
+    assert_node_2_was_lost(hosts)
+
+
+def test_frozen_host_is_noticed_and_rejoins_when_it_thaws(hosts):
+    job = start_paused(hosts)
+    survivor = pid_of(hosts, "worker-1")
+    hosts.hosts[2].machine.freeze()
+    wait_until_noticed(hosts, survivor)
+    hosts.hosts[2].machine.thaw()
+    assert_summing_resumed(hosts.finish(job), 3)
+    assert_node_2_was_lost(hosts)
+
+
+def test_cut_off_host_stops_its_own_tasks_and_rejoins(hosts):
+    job = start_paused(hosts)
+    survivor, stranded = pid_of(hosts, "worker-1"), pid_of(hosts, "worker-2")
+    hosts.hosts[2].machine.cut_off()
+    wait_until_noticed(hosts, survivor)
+    assert not is_alive(stranded)
+    hosts.hosts[2].machine.reconnect()
+    assert_summing_resumed(hosts.finish(job), 3)
+    assert_node_2_was_lost(hosts)
+
+
+def test_host_that_stays_away_fails_the_job_and_resume_goes_on(hosts):
+    hosts.start_others()
+    for other in hosts.others:
+        other.wait_for("trying again")
+    script = hosts.front.write("train.py", SUMMING)
+    job = hosts.start_node(0, "-n", "job", "--reserve-timeout", 4, script)
+    job.wait_for("paused", 3)
+    hosts.hosts[2].machine.kill()
+    del hosts.others[1]
+    assert "node 2 did not join" in hosts.finish(job, 1).stderr
+    assert_summing_resumed(hosts.run("-n", "job", "--resume", script), 3)
+
+
+@pytest.mark.parametrize("whole_machine", [False, True])
+def test_losing_the_controller_ends_the_job_and_resume_goes_on(hosts, whole_machine):
+    job = start_paused(hosts)
+    hosts.front.machine.kill() if whole_machine else job.signal(signal.SIGKILL)
+    for other in hosts.others:
+        result = other.wait()
+        assert (result.returncode, "controller is gone" in result.stderr) == (1, True)
+    for host in hosts.hosts:
+        host.wait_until_no_process_is_left()
+        assert host.scratch_folders() == []
+    assert hosts.front.describe("job")["state"] == "lost"
+    assert_summing_resumed(hosts.run("-n", "job", "--resume", "train.py"), 3)
+
+
+def test_killed_agent_is_started_again(hosts):
+    job = start_paused(hosts)
+    (agent,) = (each for each in hosts.hosts[2].processes() if "remote-agent" in each.cmdline())
+    agent.kill()
+    assert_summing_resumed(hosts.finish(job), 3)
+
+
+def test_killing_oarlock_on_a_host_leaves_no_task_there(hosts):
+    job = hosts.start("-n", "job", hosts.front.write("train.py", SLEEP))
+    job.wait_for("ready", 3)
+    hosts.others.pop().signal(signal.SIGKILL)
+    # The program has no checkpoint, so starting it again would not be safe.
+    assert "node2" in hosts.finish(job, 1).stderr
+    assert_node_2_was_lost(hosts)
+
+
+def test_stale_attempt_cannot_commit(hosts):
+    script = hosts.front.write(
+        "train.py",
+        """
+        import os, pathlib, socket, time
+        import oarlock
+
+        host = socket.gethostname()
+        if oarlock.world_rank() == 1:
+            print("ready on", host)
+            while not os.path.exists(os.path.expanduser("~/go")):
+                time.sleep(0.005)
+            with oarlock.checkpoint_dir(all_ranks=False) as path:
+                pathlib.Path(path, host).touch()
+            oarlock.wait_for_checkpoint()
+        """,
+    )
+    hosts.nodes = 2
+    job = hosts.start("-n", "job", "--max-restarts", 1, script)
+    job.wait_for("ready on node1")
+    old, new = hosts.hosts[1].machine, hosts.hosts[2].machine
+    old.freeze()
+    stale, hosts.others = hosts.others[0], [hosts.start_node(1, on=2)]
+    job.wait_for("ready on node2")
+    (old.disk / "home/go").touch()
+    old.thaw()
+    stale.wait_for("another host has joined as node 1")
+    stale.signal(signal.SIGTERM)
+    stale.wait()
+    (new.disk / "home/go").touch()
+    hosts.finish(job)
+    assert [file.name for file in hosts.front.home.glob("**/checkpoints/**/node?")] == ["node2"]
