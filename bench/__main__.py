@@ -3,6 +3,7 @@
 import argparse
 
 import checkpoints
+import cluster
 import launch
 import simulation
 import trainer
@@ -13,6 +14,7 @@ AREAS = {
     "launch": launch,
     "checkpoints": checkpoints,
     "trainer": trainer,
+    "cluster": cluster,
     "simulation": simulation,
 }
 
