@@ -4,6 +4,7 @@ import argparse
 
 import checkpoints
 import cluster
+import jobs
 import launch
 import simulation
 import trainer
@@ -15,6 +16,7 @@ AREAS = {
     "checkpoints": checkpoints,
     "trainer": trainer,
     "cluster": cluster,
+    "jobs": jobs,
     "simulation": simulation,
 }
 

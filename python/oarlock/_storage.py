@@ -17,9 +17,11 @@ def _open(url: str) -> tuple[Any, str]:
         import fsspec
     except ImportError:
         raise RuntimeError("a URL needs fsspec; `pip install 'oarlock[storage]'`") from None
-    storage, path = fsspec.core.url_to_fs(url)
+    # To fsspec "::" chains file systems, but here it is part of a file's name.
+    start, colons, rest = url.partition("::")
+    storage, path = fsspec.core.url_to_fs(start)
     storage.invalidate_cache()
-    return storage, path
+    return storage, path + colons + rest
 
 
 def download(url: str, destination: str) -> None:
@@ -63,7 +65,9 @@ def upload(folder: str, url: str, *names: str) -> None:
             storage.rm_file(marker)
         for index, name in enumerate(names):
             target = posixpath.join(path, name)
-            storage.makedirs(posixpath.dirname(target), exist_ok=True)
+            # An object store has no folders, and asking for one would make a mistyped bucket.
+            if not storage.async_impl:
+                storage.makedirs(posixpath.dirname(target), exist_ok=True)
             storage.put_file(os.path.join(snapshot, str(index)), target)
 
 

@@ -10,6 +10,7 @@ packages, and a project whose dependencies are wanted too (or nothing).
 from __future__ import annotations
 
 import fcntl
+import importlib.metadata
 import importlib.util
 import json
 import shutil
@@ -44,6 +45,10 @@ def _dependencies(folder: Path, project: str, scratch: Path) -> list[str]:
     return list(described["metadata"].get("requires_dist", []))
 
 
+def _is_installed(wheel: Path) -> bool:
+    return any(importlib.metadata.distributions(name=wheel.name.partition("-")[0]))
+
+
 def _install(folder: Path, marker: Path, packages: Path, project: str) -> None:
     folder.parent.mkdir(parents=True, exist_ok=True)
     with open(folder.with_suffix(".lock"), "w") as lock, tempfile.TemporaryDirectory() as scratch:
@@ -54,6 +59,9 @@ def _install(folder: Path, marker: Path, packages: Path, project: str) -> None:
         needed = _dependencies(folder, project, Path(scratch)) if project else []
         # pip builds a folder in place.
         copy = Path(shutil.copytree(packages, Path(scratch, "packages")))
+        # pip passes over a wheel whose version the interpreter has, though its files may differ.
+        if wheels := [wheel for wheel in copy.glob("*/*.whl") if _is_installed(wheel)]:
+            _pip_install(folder, "--no-deps", "--ignore-installed", *wheels, cwd=copy)
         _pip_install(folder, "--requirement", "requirements.txt", *needed, cwd=copy)
         marker.touch()
 

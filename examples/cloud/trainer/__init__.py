@@ -1,0 +1,1 @@
+"""A package to submit with --package-path."""
