@@ -6,6 +6,7 @@ import signal
 import pytest
 
 from support.network import Host, Network
+from support.processes import is_alive
 from support.programs import PRINT_ENVIRONMENT, SLEEP, SUMMING, assert_summing_resumed
 from support.ray_nodes import RAY, RayNodes
 from support.records import cause_of, tasks_of
@@ -17,6 +18,11 @@ def start_sleepers(ray, *options):
     job = ray.start("-w", 3, *options, ray.front.write("sleep.py", SLEEP))
     job.wait_for("ready", 3)
     return job
+
+
+def pids_on(ray, machine):
+    tasks = tasks_of(ray.front.describe("job")).values()
+    return [task["pid"] for task in tasks if task["host"] == machine.name and task["pid"]]
 
 
 def interrupt(ray, job):
@@ -137,13 +143,13 @@ def test_address_with_no_cluster_is_an_error(ray):
 def test_gang_is_placed_again_without_a_lost_node(ray, fault):
     job = ray.start("-n", "job", "-w", 3, "-c", 0.5, ray.front.write("train.py", SUMMING))
     job.wait_for("paused", 3)
-    job.wait_for("paused on node1")
     machine = ray.hosts[1].machine
+    stranded = wait_until(lambda: pids_on(ray, machine), "the tasks' pids")
     getattr(machine, fault)()
     try:
         assert_summing_resumed(ray.finish(job), 3)
         if fault == "cut_off":
-            assert not [each for each in machine.processes() if "train.py" in str(each.cmdline())]
+            assert not any(map(is_alive, stranded))
     finally:
         machine.kill()
         if fault == "cut_off":

@@ -4,9 +4,9 @@ import pytest
 
 from support.programs import PRINT_ENVIRONMENT, SUMMING, assert_summing_resumed
 from support.sites import HostsSite
-from support.slurm import start_slurm
+from support.slurm import AS_USER, start_slurm
 
-SRUN = ("srun", "-N", 3, "--ntasks-per-node=1", "--kill-on-bad-exit=0", "--wait=0")
+SRUN = (*AS_USER, "srun", "-N", 3, "--ntasks-per-node=1", "--kill-on-bad-exit=0", "--wait=0")
 
 
 @pytest.fixture
@@ -27,7 +27,7 @@ def test_srun_needs_no_options_for_nodes_ranks_or_the_endpoint(front):
 
     # Two of srun's tasks on one machine are two hosts, and the job's exit code is srun's.
     program = ("--no-python", "sh", "-c", 'echo "$WORLD_SIZE"; exit $((RANK * 5))')
-    result = front.spawn("srun", "-N", 1, "-n", 2, "oarlock", "run", *program).wait()
+    result = front.spawn(*AS_USER, "srun", "-N", 1, "-n", 2, "oarlock", "run", *program).wait()
     assert (result.returncode, result.lines("worker-1")) == (5, ["2"])
 
 
@@ -35,6 +35,6 @@ def test_job_that_slurm_stops_is_resumed(front):
     command = (*SRUN, "oarlock", "run", "-n", "job", "--resume", front.write("train.py", SUMMING))
     job = front.spawn(*command)
     job.wait_for("paused", 3)
-    assert front.spawn("scancel", "--signal=TERM", "1.0").wait().returncode == 0
+    assert front.spawn(*AS_USER, "scancel", "--signal=TERM", "1.0").wait().returncode == 0
     assert job.wait().returncode == 143
     assert_summing_resumed(front.spawn(*command).wait(), 3)

@@ -1,15 +1,18 @@
 """A Slurm cluster on a test network. The first machine also has the controller."""
 
-import getpass
 import os
 
 from support.waiting import wait_until
 
+# As root, Slurm insists on changing its groups, which a user namespace forbids. So every Slurm
+# command runs as an ordinary user, who is the same person outside.
+AS_USER = ("unshare", "--map-user=65534", "--map-group=65534")
+
 CONFIGURATION = """
 ClusterName=test
 SlurmctldHost=node0({head.address})
-SlurmUser={user}
-SlurmdUser={user}
+SlurmUser=nobody
+SlurmdUser=nobody
 AuthInfo=socket={folder}/munge.socket
 StateSaveLocation={folder}/state
 SlurmdSpoolDir={folder}/spool
@@ -30,7 +33,7 @@ def start_slurm(hosts):
     """Returns once every node is idle. Slurm's commands then work on each host."""
     machines = [host.machine for host in hosts]
     folder = machines[0].mount / "slurm"
-    text = CONFIGURATION.format(head=machines[0], user=getpass.getuser(), folder=folder)
+    text = CONFIGURATION.format(head=machines[0], folder=folder)
     text += "".join(f"NodeName={each.name} NodeAddr={each.address} CPUs=2\n" for each in machines)
     key, env = os.urandom(128), {"SLURM_CONF": str(folder / "slurm.conf")}
     for host, machine in zip(hosts, machines, strict=True):
@@ -44,13 +47,14 @@ def start_slurm(hosts):
         (files / "munge.key").write_bytes(key)
         paths = [f"--{name}-file={folder}/munge.{name}" for name in ("key", "pid", "seed")]
         socket = f"--socket={folder}/munge.socket"
-        machine.start_daemon("munged", "--foreground", "--force", socket, *paths, env={})
+        machine.start_daemon(*AS_USER, "munged", "--foreground", "--force", socket, *paths, env={})
         wait_until((files / "munge.socket").exists, "munged")
-    machines[0].start_daemon("slurmctld", "-D", env=env).wait_for("Running as primary")
+    machines[0].start_daemon(*AS_USER, "slurmctld", "-D", env=env).wait_for("Running as primary")
     for machine in machines:
-        machine.start_daemon("slurmd", "-D", env=env)
+        machine.start_daemon(*AS_USER, "slurmd", "-D", env=env)
 
     def states():
-        return hosts[0].spawn("sinfo", "--noheader", "--Node", "--format=%t").wait().stdout.split()
+        sinfo = hosts[0].spawn(*AS_USER, "sinfo", "--noheader", "--Node", "--format=%t")
+        return sinfo.wait().stdout.split()
 
     wait_until(lambda: states() == ["idle"] * len(machines), "Slurm's nodes")
