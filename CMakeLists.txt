@@ -5,6 +5,7 @@ string(REGEX MATCH "[0-9.]+" version "${version_line}")
 project(oarlock VERSION ${version} LANGUAGES CXX)
 
 option(OARLOCK_TESTS "Build the C++ tests" OFF)
+option(OARLOCK_FUZZ "Build the fuzzer, which needs Clang" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -69,6 +70,15 @@ configure_file(cmake/oarlock-locate.in oarlock-locate @ONLY
 if(SKBUILD)
   install(TARGETS oarlock DESTINATION ${SKBUILD_SCRIPTS_DIR})
   install(PROGRAMS ${PROJECT_BINARY_DIR}/oarlock-locate DESTINATION ${SKBUILD_SCRIPTS_DIR})
+endif()
+
+if(OARLOCK_FUZZ)
+  add_executable(fuzz_parsers tests/fuzz/parsers.cpp)
+  target_link_libraries(fuzz_parsers PRIVATE checkpoint link -fsanitize=fuzzer)
+elseif(OARLOCK_TESTS)
+  # Compiled here too, so that the linters see it.
+  add_library(fuzz_parsers OBJECT tests/fuzz/parsers.cpp)
+  target_link_libraries(fuzz_parsers PRIVATE checkpoint link)
 endif()
 
 if(OARLOCK_TESTS)

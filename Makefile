@@ -1,17 +1,20 @@
 # Every target does its own set-up, starting from a clone on a fresh Debian 12 machine.
 
 BUILD_PACKAGES := g++ cmake ninja-build ccache python3-venv python3-dev \
-	libasio-dev libcli11-dev nlohmann-json3-dev libfmt-dev libxxhash-dev libprotozero-dev
-TEST_PACKAGES := iproute2 libgtest-dev libgmock-dev librapidcheck-dev
+	libasio-dev libcli11-dev nlohmann-json3-dev libfmt-dev libxxhash-dev libprotozero-dev \
+	libssl-dev libyaml-cpp-dev
+TEST_PACKAGES := git iproute2 libgtest-dev libgmock-dev librapidcheck-dev \
+	nftables openssl munge slurmctld slurmd slurm-client
 
 BIN := $(CURDIR)/.venv/bin
 ISOLATED := scripts/loopback-only
 CORES := $(shell nproc)
+FUZZ_SECONDS ?= 60
 CXX_FILES = $(shell find $(wildcard include src python tests bench examples) -name '*.[ch]pp')
 # Each target is compiled as one generated file that includes its sources.
 UNITY_FILES = $(sort $(shell grep -o 'build/dev/[^" ]*/unity_0_cxx\.cxx' build/dev/compile_commands.json))
 # These are built as a user would build them, against the public headers alone.
-USER_PROGRAMS = $(filter-out src/% python/% tests/cpp/% bench/simulation.cpp %.hpp,$(CXX_FILES))
+USER_PROGRAMS = $(filter-out src/% python/% tests/cpp/% tests/fuzz/% bench/simulation.cpp %.hpp,$(CXX_FILES))
 TIDY := xargs -P 2 -I {} $(BIN)/clang-tidy --quiet
 
 export PATH := $(BIN):$(PATH)
@@ -19,7 +22,7 @@ export CMAKE_CXX_COMPILER_LAUNCHER := ccache
 export CMAKE_BUILD_PARALLEL_LEVEL ?= $(CORES)
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
 
-.PHONY: demo test test-cpp test-python test-slow lint format bench install configure
+.PHONY: demo test fuzz test-cpp test-python test-slow lint format bench install configure
 .NOTPARALLEL:
 
 demo: install
@@ -34,7 +37,14 @@ test-cpp: configure
 test-python: .venv/dev.stamp install
 	$(ISOLATED) $(BIN)/pytest --numprocesses 2 --dist worksteal
 
-test-slow: .venv/dev.stamp install
+fuzz: .venv/dev.stamp
+	scripts/install-debian-packages clang-16 libclang-rt-16-dev
+	cmake --preset fuzz -DPython_EXECUTABLE=$(BIN)/python
+	cmake --build build/fuzz --target fuzz_parsers
+	mkdir -p build/fuzz/corpus
+	cd build/fuzz && ./fuzz_parsers -seed=1 -max_total_time=$(FUZZ_SECONDS) -print_final_stats=1 -verbosity=0 corpus
+
+test-slow: .venv/dev.stamp install fuzz
 	cmake --preset sanitize -DPython_EXECUTABLE=$(BIN)/python
 	cmake --build --preset sanitize
 	$(ISOLATED) ctest --preset sanitize

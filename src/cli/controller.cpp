@@ -70,7 +70,8 @@ class Owner : public control::Observer {
 
   void on_run_ended(const Outcome& outcome) override {
     for (const Stream stream : {Stream::out, Stream::err}) print(stream, screen(stream).end_line());
-    tell(wire::RunEnded{outcome, outcome.failure ? format_outcome(folder_, outcome) : ""});
+    tell(wire::RunEnded{outcome,
+                        outcome.failure ? "a run of " + format_outcome(folder_, outcome) : ""});
   }
 
  private:

@@ -8,6 +8,7 @@
 #include <set>
 
 #include "spec/cloud.hpp"
+#include "wire/json.hpp"
 
 namespace oarlock::cli {
 namespace {
@@ -60,6 +61,21 @@ bool is_repeatable(std::string_view option) {
   constexpr std::array names{"env",      "role",         "resource", "preload",
                              "packages", "requirements", "labels",   "dataset"};
   return std::ranges::find(names, option) != names.end();
+}
+
+/// JSON escapes a character past U+FFFF as two halves, which yaml-cpp takes for two bad characters.
+std::string join_surrogate_pairs(const std::string& text) {
+  if (!Json::accept(text)) return text;
+  std::string joined;
+  for (size_t at = 0; at < text.size();) {
+    const std::string start = text[at] == '\\' ? lower_case(text.substr(at, 4)) : "";
+    const bool is_pair = start >= "\\ud8" && start <= "\\udb";
+    const size_t length = is_pair ? 12 : start.empty() ? 1 : 2;
+    joined += is_pair ? parse_json('"' + text.substr(at, length) + '"').get<std::string>()
+                      : text.substr(at, length);
+    at += length;
+  }
+  return joined;
 }
 
 class JobFileReader {
@@ -227,7 +243,7 @@ class JobFileReader {
 
 std::vector<Setting> read_job_file(const fs::path& path) {
   try {
-    auto documents = YAML::LoadAll(os::read_file(path, largest_job_file));
+    auto documents = YAML::LoadAll(join_surrogate_pairs(os::read_file(path, largest_job_file)));
     std::erase_if(documents, [](const YAML::Node& document) { return document.IsNull(); });
     if (documents.size() != 1)
       refuse("{} holds {}, and a job file holds one job", path.string(),

@@ -7,6 +7,7 @@
 #include "cli/text.hpp"
 #include "control/controller.hpp"
 #include "os/process.hpp"
+#include "package/packages.hpp"
 #include "wire/json.hpp"
 
 namespace oarlock::cli {
@@ -27,8 +28,7 @@ void leave_terminal(const store::JobFolder& folder) {
   dup2(nothing.get(), STDOUT_FILENO);
   dup2(os::open_log(folder.path() / "controller.log").get(), STDERR_FILENO);
   // Whoever reads a pipe that the submitter inherited would wait for the job.
-  for (const auto& entry : fs::directory_iterator("/proc/self/fd")) {
-    const int fd = std::stoi(entry.path().filename());
+  for (const int fd : os::open_descriptors()) {
     if (fd > STDERR_FILENO && fcntl(fd, F_GETFD) == 0) close(fd);
   }
 }
@@ -169,9 +169,14 @@ int jobs_resume(Arguments arguments) {
 
   const bool leaves_machine =
       !earlier.spec.code.copied && record.spec.cluster.engine != EngineKind::local;
-  const Kept kept{.code = !leaves_machine && !changed({"script", "module-name", "program", "code",
-                                                       "package-path", "packages"}),
+  // Where a package held the module there is no copy, and another package may need one.
+  const bool has_code = !earlier.spec.code.copied || !fs::is_empty(folder.code());
+  const Kept kept{.code = !leaves_machine &&
+                          !changed({"script", "module-name", "program", "code", "package-path"}) &&
+                          (has_code || !changed({"packages"})),
                   .packages = !changed({"packages", "requirements", "package-path"})};
+  if (!kept.packages && !changed({"packages"}))
+    record.spec.packages.given = package::stored_packages(earlier.spec, folder.packages());
   record.spec.code.copied = earlier.spec.code.copied;
   if (kept.code) record.spec.code = earlier.spec.code;
   if (kept.packages) record.spec.packages = earlier.spec.packages;

@@ -146,8 +146,8 @@ std::optional<std::vector<Slot>> LocalQueue::try_to_fit(std::vector<Other> other
   } else if (too_large || one_runs_alone) {
     if (!others.empty()) lack = "a job that is larger than the machine runs alone";
   } else if (held.cpus + ticket_.cpus > cores + 1e-6) {
-    lack = fmt::format("it needs {:g} CPUs, and {:g} of {} are free", ticket_.cpus,
-                       std::max(0.0, cores - held.cpus), cores);
+    lack = fmt::format("it needs {:g} CPU{}, and {:g} of {} are free", ticket_.cpus,
+                       ticket_.cpus == 1 ? "" : "s", std::max(0.0, cores - held.cpus), cores);
   } else if (held.memory + ticket_.memory > memory) {
     lack = fmt::format("it needs {} of memory, and {} of {} are free", format_bytes(ticket_.memory),
                        format_bytes(memory - std::min(memory, held.memory)), format_bytes(memory));

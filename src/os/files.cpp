@@ -37,6 +37,13 @@ uint64_t file_size(int fd) {
   return status.st_size;
 }
 
+std::vector<int> open_descriptors() {
+  std::vector<int> numbers;
+  for (const auto& entry : fs::directory_iterator("/proc/self/fd"))
+    numbers.push_back(std::stoi(entry.path().filename()));
+  return numbers;
+}
+
 std::string read_file(const fs::path& path, size_t most) {
   const Fd file = open_file(path, O_RDONLY);
   try {

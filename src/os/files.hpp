@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "os/fd.hpp"
 
@@ -18,6 +19,7 @@ Fd open_file(const fs::path& path, int flags);
 /// Opens a file for appending, and makes it and its folders if need be.
 Fd open_log(const fs::path& path);
 uint64_t file_size(int fd);
+std::vector<int> open_descriptors();
 
 /// Throws if it is longer than `most` bytes.
 std::string read_file(const fs::path& path, size_t most = SIZE_MAX);

@@ -4,9 +4,11 @@
 #include <sched.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <csignal>
 #include <sstream>
@@ -17,6 +19,15 @@ namespace {
 
 // Programs that use select() break above 1,024 descriptors, so children get the old limit back.
 std::optional<rlimit> original_file_limit;
+
+// A child normally gets a copy of every descriptor, only to close it at exec, which makes starting
+// N tasks cost N squared. A supervisor passes a child's streams through these low numbers, and the
+// child copies only the start of the table.
+std::array<Fd, 3> low_streams;
+Fd placeholder;
+constexpr unsigned close_range_unshare = 2;
+// Above every descriptor that this process inherited, since children inherit those too.
+unsigned first_private_descriptor = ~0U;
 
 class AllSignalsBlocked {
  public:
@@ -51,6 +62,7 @@ struct Launch {
   const Command& command;
   std::vector<char*> arguments;
   std::vector<char*> environment;
+  std::array<int, 3> streams{command.input, command.output, command.errors};
   pid_t parent = getpid();
   int error = 0;
 };
@@ -72,8 +84,14 @@ int become_child(void* argument) {
   }
   for (int number = 1; number < NSIG; ++number) signal(number, SIG_DFL);
   unblock_all_signals();
-  const bool ready = redirect(command.input, 0) && redirect(command.output, 1) &&
-                     redirect(command.errors, 2) &&
+  const unsigned first_unwanted =
+      std::max(first_private_descriptor, static_cast<unsigned>(command.passed + 1));
+  // Kernels before 5.9 can only copy the whole table.
+  const bool has_own_table =
+      syscall(SYS_close_range, first_unwanted, ~0U, close_range_unshare) == 0 ||
+      unshare(CLONE_FILES) == 0;
+  const bool ready = has_own_table && redirect(launch.streams[0], 0) &&
+                     redirect(launch.streams[1], 1) && redirect(launch.streams[2], 2) &&
                      (command.passed < 0 || fcntl(command.passed, F_SETFD, 0) == 0) &&
                      (command.folder.empty() || chdir(command.folder.c_str()) == 0);
   if (original_file_limit) setrlimit(RLIMIT_NOFILE, &*original_file_limit);
@@ -106,14 +124,22 @@ bool is_executable(const fs::path& path) {
 pid_t spawn(const Command& command) {
   Launch launch{command, c_strings(command.arguments), c_strings(command.environment)};
   alignas(16) std::array<char, 65536> stack;
-  const AllSignalsBlocked blocked;
-  const pid_t pid =
-      clone(become_child, stack.data() + stack.size(), CLONE_VM | CLONE_VFORK | SIGCHLD, &launch);
-  if (pid > 0 && launch.error == 0) return pid;
-  if (pid > 0) {
-    wait_for(pid);
-    errno = launch.error;
+  for (size_t index = 0; index < low_streams.size(); ++index) {
+    int& stream = launch.streams[index];
+    if (low_streams[index] && stream > STDERR_FILENO)
+      stream = dup3(stream, low_streams[index].get(), O_CLOEXEC);
   }
+  const AllSignalsBlocked blocked;
+  const pid_t pid = clone(become_child, stack.data() + stack.size(),
+                          CLONE_VM | CLONE_VFORK | CLONE_FILES | SIGCHLD, &launch);
+  if (pid < 0) launch.error = errno;
+  // A pipe would not end while its copy was still there.
+  for (const auto& low : low_streams) {
+    if (low) dup3(placeholder.get(), low.get(), O_CLOEXEC);
+  }
+  if (pid > 0 && launch.error == 0) return pid;
+  if (pid > 0) wait_for(pid);
+  errno = launch.error;
   throw_errno("cannot run " + command.arguments[0]);
 }
 
@@ -174,6 +200,9 @@ void become_supervisor() {
   original_file_limit = limit;
   limit.rlim_cur = limit.rlim_max;
   setrlimit(RLIMIT_NOFILE, &limit);
+  placeholder = open_file("/dev/null", O_RDONLY);
+  for (auto& low : low_streams) low = Fd::duplicate(placeholder.get());
+  first_private_descriptor = std::ranges::max(open_descriptors()) + 1;
 }
 
 std::vector<int> stop_signals() {

@@ -137,8 +137,7 @@ class Gatherer {
         refuse("cannot install {}: {}", sources_[index].first,
                finding["problem"].get<std::string>());
       for (const auto& entry : finding.at("modules")) {
-        const std::string name = "." + entry.get<std::string>();
-        supplied |= name.ends_with("." + module) || name.ends_with("." + module + ".__main__");
+        supplied |= entry == module || entry == module + ".__main__";
       }
     }
     return supplied;
@@ -192,6 +191,16 @@ class Gatherer {
 
 bool needs_packages(const JobSpec& spec) {
   return !spec.packages.given.empty() || !spec.packages.requirements.empty() || own_project(spec);
+}
+
+std::vector<std::string> stored_packages(const JobSpec& spec, const fs::path& folder) {
+  if (spec.packages.given.empty()) return {};
+  auto lines = split(os::read_file(folder / requirements_name), '\n');
+  lines.resize(spec.packages.given.size());
+  for (auto& line : lines) {
+    if (line.starts_with("./")) line = folder / line;
+  }
+  return lines;
 }
 
 bool gather_packages(JobSpec& spec, const fs::path& folder) {

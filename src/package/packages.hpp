@@ -15,4 +15,7 @@ bool needs_packages(const JobSpec& spec);
 /// of the user's, and notes their digest in the spec. Returns whether they supply the job's module.
 bool gather_packages(JobSpec& spec, const fs::path& folder);
 
+/// The job's -u packages as they were at submission, from the folder that gather_packages filled.
+std::vector<std::string> stored_packages(const JobSpec& spec, const fs::path& folder);
+
 }  // namespace oarlock::package

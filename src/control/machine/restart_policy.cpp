@@ -7,6 +7,7 @@ constexpr int most_restarts_without_checkpoint = 3;
 
 std::optional<std::string> within(int made, int allowed, std::string_view note = "") {
   if (made >= allowed) return std::nullopt;
+  if (allowed == INT32_MAX) return fmt::format("{}, with no limit", made + 1);
   return fmt::format("{} of {}{}", made + 1, allowed, note);
 }
 

@@ -6,6 +6,8 @@ namespace oarlock::control {
 namespace {
 
 constexpr Seconds first_round_patience{10};
+// Reports never wait, so nothing else bounds what one rank piles up while another is silent.
+constexpr size_t longest_lead = 1'000'000;
 
 }  // namespace
 
@@ -15,6 +17,12 @@ void Rounds::add_report(int rank, Report report, Time now) {
   // A rank that was left out joins at the round that is now due.
   if (++calls.reports > delivered_ && !mismatch_)
     calls.waiting.push_back({std::move(report), calls.saves});
+  if (calls.waiting.size() > longest_lead && !mismatch_) {
+    mismatch_ = fmt::format(
+        "rank {} is a million calls to report() ahead of another rank. Make the same calls on "
+        "every rank, or pass lockstep=False",
+        rank);
+  }
   calls.returned ? weigh_all() : weigh(rank);
 }
 
