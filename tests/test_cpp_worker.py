@@ -43,6 +43,11 @@ def test_ranks_reports_shards_and_folders(oarlock, built):
         "the checkpoint holds nothing named absent",
         "two buffers are named twice",
         "written",
+        "0.5 0.5",
+        "cannot make all_reduce (bit_or) of 800000 bytes of float64: "
+        "that type has no such reduction",
+        "oarlock collective: lost rank 0, which left the group before "
+        "all_reduce (sum) of 8 bytes of float64 was over",
     ]
     (report,) = reports_of(oarlock)
     assert report["values"] == {"text": "a", "list": [1, 2.5, True], "dict": {"none": None}}

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <optional>
 
+#include "oarlock/collective.hpp"
 #include "oarlock/tensor.hpp"
 #include "oarlock/value.hpp"
 

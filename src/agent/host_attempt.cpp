@@ -173,6 +173,7 @@ void HostAttempt::on_reaped(const os::Reaped& end) {
   const auto entry = running_.extract(end.pid);
   if (entry.empty()) return;
   server_.drain(*entry.mapped());
+  server_.on_task_ended(*entry.mapped());
   const bool failed = end.signal != 0 || end.code != 0;
   entry.mapped()->on_exit(end, failed && os::out_of_memory_kills() > earlier_memory_kills_);
 }

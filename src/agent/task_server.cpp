@@ -26,7 +26,8 @@ TaskServer::TaskServer(link::Loop& loop, Uplink& uplink, CheckpointDesk& desk, c
       find_task_(std::move(find_task)),
       store_results_(std::move(store_results)),
       address_("oarlock-" + os::random_hex(32)),
-      listener_(loop, listen_on(address_)) {
+      listener_(loop, listen_on(address_)),
+      groups_(static_cast<int>(std::ranges::count(plan.tasks, Duty::ranked, &Task::duty))) {
   await_callers();
 }
 
@@ -47,6 +48,7 @@ void TaskServer::accept_waiting() {
         [this, caller](const auto&) {
           forward_reports(*caller);
           if (caller->task != nullptr) desk_.on_caller_gone(*caller);
+          groups_.on_caller_gone(*caller);
           callers_.erase(caller);
         });
   }
@@ -92,6 +94,7 @@ void TaskServer::on_message(Caller& caller, wire::FromTask message, const std::s
             caller.awaits_window = !uplink_.window_is_open();
             if (!caller.awaits_window) caller.channel.tell(wire::Done{});
           },
+          [&](wire::JoinGroup& request) { groups_.serve(caller, request); },
           [&](wire::Returned&) {
             drain_mailboxes(task);
             store_results_(task.task(),
@@ -116,7 +119,8 @@ void TaskServer::welcome(Caller& caller) {
   const os::Fd memory = os::make_shared_memory("oarlock-reports", sizeof(wire::Mailbox));
   caller.shared = os::Mapping::shared(memory.get(), sizeof(wire::Mailbox));
   caller.mailbox()->should_stop = training_over_ ? 1 : 0;
-  caller.channel.tell(wire::Welcome{caller.task->task(), gang_.world_size, plan_.run.call_folder},
+  caller.channel.tell(wire::Welcome{caller.task->task(), gang_.world_size, plan_.run.call_folder,
+                                    gang_.ranked_hosts},
                       {}, copy_to_pass(memory));
 }
 

@@ -3,6 +3,7 @@
 #include <list>
 
 #include "agent/checkpoint_desk.hpp"
+#include "agent/group_desk.hpp"
 
 namespace oarlock::agent {
 
@@ -22,6 +23,7 @@ class TaskServer {
   const std::string& address() const { return address_; }
   /// Handles all that a task has sent, so that the controller hears it before the task's exit.
   void drain(const TaskProcess& task);
+  void on_task_ended(const TaskProcess& task) { groups_.on_task_ended(task); }
   void on_window_open();
   void tell_evaluators_to_stop();
 
@@ -45,6 +47,7 @@ class TaskServer {
   std::string address_;
   link::Watch listener_;
   std::list<Caller> callers_;
+  GroupDesk groups_;
   bool training_over_ = false;
 };
 

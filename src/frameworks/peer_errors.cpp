@@ -25,6 +25,8 @@ constexpr auto signs = std::to_array<Sign>({
     {"gloo", "socket closed"},
     {"gloo", "socket unexpectedly closed"},
     {"gloo", "timed out"},
+    {"oarlock collective", "lost rank"},
+    {"oarlock collective", "timed out"},
     {"application timeout caused pair closure", ""},
     {"monitoredbarrier", "failed to pass"},
     {"distnetworkerror", "connection"},

@@ -204,6 +204,8 @@ constexpr auto options = std::to_array<Option>({
    [](Draft& d, Text) { d.spec.cold_start = true; }},
   {"preload", 0, "MODULE", start, "Import this module once, before the tasks fork; repeatable",
    [](Draft& d, Text v) { d.spec.run.program.preload.push_back(v); }},
+  {"collectives", 0, "shm|gloo", start, "shm: a program's Gloo groups use shared memory within a host",
+   [](Draft& d, Text v) { one_of(v, {"shm", "gloo"}); d.spec.environment["OARLOCK_COLLECTIVES"] = v; }},
 
   {"standalone", 0, "", from_torchrun, "Use a rendezvous of the job's own, as is the default",
    [](Draft& d, Text) { d.standalone = true; }, torchrun},

@@ -88,15 +88,28 @@ struct LoadFinished {
   OARLOCK_MESSAGE("load_finished")
 };
 
-using FromTask = std::variant<Hello, Raised, TracebackPrinted, Serving, Join, Wake, Overflow,
-                              Returned, BeginSave, EndSave, SkipSave, Load, LoadFinished>;
+/// The name of the group of all ranks, which C++ programs use.
+constexpr const char* world_group = "world";
+
+/// Gets GroupJoined.
+struct JoinGroup {
+  std::string name;
+  int rank = 0;
+  int size = 0;
+  OARLOCK_MESSAGE("join_group", name, rank, size)
+};
+
+using FromTask =
+    std::variant<Hello, Raised, TracebackPrinted, Serving, Join, Wake, Overflow, Returned,
+                 BeginSave, EndSave, SkipSave, Load, LoadFinished, JoinGroup>;
 
 /// Carries the mailbox.
 struct Welcome {
   Task task;
   int world_size = 0;
   std::string call_folder;
-  OARLOCK_MESSAGE("welcome", task, world_size, call_folder)
+  int ranked_hosts = 0;
+  OARLOCK_MESSAGE("welcome", task, world_size, call_folder, ranked_hosts)
 };
 
 /// Carries the slot's memory, unless the save is of a folder.
@@ -115,6 +128,12 @@ struct Loaded {
   OARLOCK_MESSAGE("loaded", checkpoint, trusted, size_in_memory)
 };
 
+/// Carries the group's memory.
+struct GroupJoined {
+  bool crowded = false;
+  OARLOCK_MESSAGE("group_joined", crowded)
+};
+
 struct Refused {
   std::string reason;
   OARLOCK_MESSAGE("refused", reason)
@@ -130,7 +149,7 @@ struct TaskSetup {
   OARLOCK_MESSAGE("task_setup", environment)
 };
 
-using ToTask = std::variant<Done, TaskSetup, Welcome, SaveGranted, Loaded, Refused>;
+using ToTask = std::variant<Done, TaskSetup, Welcome, SaveGranted, Loaded, GroupJoined, Refused>;
 
 struct WarmPlan {
   std::vector<std::string> preload;

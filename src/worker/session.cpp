@@ -22,10 +22,6 @@ int number_from(const char* variable) {
   return parse_count(os::variable(variable).value_or(""), 0, INT32_MAX);
 }
 
-[[noreturn]] void agent_gone() {
-  throw std::runtime_error("this process's Oarlock job has ended, or its agent has died");
-}
-
 os::Fd connect_to_agent(const std::string& address) {
   try {
     return os::connect_to(address);
@@ -37,22 +33,33 @@ os::Fd connect_to_agent(const std::string& address) {
 
 }  // namespace
 
-Session& Session::current() {
-  if (this_thread.session != nullptr) return *this_thread.session;
-  [[maybe_unused]] static const int registered =
-      pthread_atfork(nullptr, nullptr, [] { this_thread.reset(); });
+void agent_gone() {
+  throw std::runtime_error("this process's Oarlock job has ended, or its agent has died");
+}
+
+wire::BlockingConnection connect_as_task() {
   const auto address = os::variable("OARLOCK_AGENT");
   if (!address) {
     throw std::runtime_error(
         "this call works only inside an Oarlock job: start the program with `oarlock run`, or "
         "check in_job() first");
   }
-  this_thread.session = new Session(*address);
+  wire::BlockingConnection connection(connect_to_agent(*address));
+  const wire::FromTask hello =
+      wire::Hello{number_from("OARLOCK_ATTEMPT"), number_from("OARLOCK_TASK_ID")};
+  if (!connection.send(wire::encode(hello), {})) agent_gone();
+  return connection;
+}
+
+Session& Session::current() {
+  if (this_thread.session != nullptr) return *this_thread.session;
+  [[maybe_unused]] static const int registered =
+      pthread_atfork(nullptr, nullptr, [] { this_thread.reset(); });
+  this_thread.session = new Session();
   return *this_thread.session;
 }
 
-Session::Session(const std::string& address) : connection_(connect_to_agent(address)) {
-  tell(wire::Hello{number_from("OARLOCK_ATTEMPT"), number_from("OARLOCK_TASK_ID")});
+Session::Session() : connection_(connect_as_task()) {
   identity_ = ask<wire::Welcome>(wire::Join{});
   mailbox_ = os::Mapping::shared(take_descriptor().get(), sizeof(wire::Mailbox));
 }

@@ -9,6 +9,10 @@
 
 namespace oarlock::worker {
 
+/// A new connection, on which this task has said Hello. Throws outside a job.
+wire::BlockingConnection connect_as_task();
+[[noreturn]] void agent_gone();
+
 /// One thread's connection to the agent. With one for each thread there is no lock to take, a
 /// thread that waits holds up no other, and a forked child simply makes its own.
 class Session {
@@ -40,7 +44,7 @@ class Session {
   std::string report_draft;
 
  private:
-  explicit Session(const std::string& address);
+  Session();
   wire::ToTask await_answer();
 
   wire::BlockingConnection connection_;

@@ -75,6 +75,8 @@ TEST(LostPeers, AreKnownByTheirTransportsWords) {
            "[10.0.0.2]:2731: Connection reset by peer",
            "RuntimeError: [../third_party/gloo/gloo/transport/tcp/unbound_buffer.cc:81] Timed out "
            "waiting 1800000ms for recv operation to complete",
+           "CollectiveError: oarlock collective: lost rank 1, which left the group",
+           "CollectiveError: oarlock collective: timed out after 50 ms waiting for rank 1",
            "RuntimeError: Gloo connectFullMesh failed with Connection refused",
            "torch.distributed.DistNetworkError: failed to recv, got 0 bytes",
            "ncclRemoteError: A call failed possibly due to a network error or a remote process "
@@ -92,6 +94,7 @@ TEST(LostPeers, LookAlikesAreNotMistakenForThem) {
   for (const std::string_view text : std::initializer_list<std::string_view>{
            "", "ConnectionResetError: [Errno 104] Connection reset by peer",
            "urllib.error.URLError: <urlopen error [Errno 111] Connection refused>",
+           "CollectiveError: oarlock collective: mismatched calls: rank 0 called barrier",
            "BrokenPipeError: [Errno 32] Broken pipe",
            "RuntimeError: DataLoader timed out after 5 seconds",
            "ncclInvalidUsage: This usually reflects invalid usage of NCCL library.",

@@ -44,6 +44,15 @@ void save_folder() {
   std::cout << std::ifstream(oarlock::load_checkpoint_dir().value_or("") / peer).rdbuf();
 }
 
+void reduce() {
+  const int rank = oarlock::world_rank();
+  std::vector<double> values(100'000, rank);
+  oarlock::all_reduce(values, oarlock::Reduction::average);
+  std::cout << values.front() << ' ' << values.back() << '\n';
+  print_error([&] { oarlock::all_reduce(values, oarlock::Reduction::bit_or); });
+  if (rank == 1) print_error([&] { oarlock::all_reduce(std::span(values).first(1)); });
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
@@ -57,5 +66,6 @@ int main(int argc, char** argv) {
                      {"dict", oarlock::Value::Dict{{"none", {}}}}});
     save_shards();
     save_folder();
+    reduce();
   });
 }
