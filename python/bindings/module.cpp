@@ -7,5 +7,6 @@ NB_MODULE(_core, module) {
   module.attr("__version__") = oarlock::version();
   oarlock::python::init_reports(module);
   oarlock::python::init_checkpoints(module);
+  oarlock::python::init_collectives(module);
   oarlock::python::init_job(module);
 }

@@ -19,6 +19,7 @@ _LONGEST_STORE_WAIT_SECONDS = 10.0
 
 def adjust_frameworks(watch: ImportWatch, agent: AgentLink) -> None:
     watch.after_import("torch.distributed.rendezvous", _connect_only_once_the_store_listens)
+    watch.after_import("torch.distributed.distributed_c10d", _offer_shared_memory)
     watch.after_import(
         "tensorflow.python.training.server_lib", lambda module: _report_serving(module, agent)
     )
@@ -63,6 +64,28 @@ def _report_serving(server_lib: ModuleType, agent: AgentLink) -> None:
         join(server)
 
     server_lib.Server.join = report_and_join
+
+
+def _offer_shared_memory(c10d: Any) -> None:
+    """Nothing of the backend is loaded until a group wants it."""
+    import functools
+
+    make = getattr(c10d, "_new_process_group_helper", None)
+    if make is None:
+        return
+
+    @functools.wraps(make)
+    def make_group(
+        size: int, rank: int, ranks: Any, backend: str, *more: Any, **options: Any
+    ) -> Any:
+        arguments = (size, rank, ranks, backend, *more)
+        if "oarlock" not in backend and os.environ.get("OARLOCK_COLLECTIVES") != "shm":
+            return make(*arguments, **options)
+        from oarlock._collectives.backend import new_group
+
+        return new_group(make, *arguments, **options)
+
+    c10d._new_process_group_helper = make_group
 
 
 def _connect_only_once_the_store_listens(rendezvous: Any) -> None:
