@@ -59,6 +59,19 @@ def test_one_worker_has_a_process_group(owner):
     assert trainer.run(train) == [("gloo", 1)]
 
 
+@pytest.mark.parametrize(
+    ("arguments", "shared"), [({}, True), ({"collectives": "gloo"}, False)], ids=["default", "gloo"]
+)
+def test_shared_memory_is_the_default_on_cpu(owner, arguments, shared):
+    def train():
+        import torch.distributed as dist
+
+        with open("/proc/self/maps") as maps:
+            return dist.get_backend(), "oarlock-collective" in maps.read()
+
+    assert owner.trainer(backend="torch", **arguments).run(train) == [("gloo", shared)] * 2
+
+
 def test_group_is_formed_afresh_whatever_ended_the_last_one(owner, oarlock):
     def train(config):
         import torch

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class TorchConfig:
-    """The process group. Its `backend` is by default "gloo", or "nccl" with GPUs."""
+    """The process group. By default it is Gloo with shared memory, or "nccl" with GPUs."""
 
     backend: str | None = None
     timeout_s: float = 1800

@@ -63,6 +63,8 @@ class Trainer:
         if isinstance(config, TorchConfig):
             name = config.backend or ("nccl" if use_gpu else "gloo")
             self._process_group = dataclasses.replace(config, backend=name)
+            if config.backend is None and not use_gpu and options.get("collectives") is None:
+                self._settings.append(("collectives", "shm"))
         else:
             self._settings.append(("gpu-visibility", "task"))
         self._settings += settings_from(options, withheld=["resource"])
