@@ -5,6 +5,7 @@ BUILD_PACKAGES := g++ cmake ninja-build ccache python3-venv python3-dev \
 	libssl-dev libyaml-cpp-dev
 TEST_PACKAGES := git iproute2 libgtest-dev libgmock-dev librapidcheck-dev \
 	nftables openssl munge slurmctld slurmd slurm-client
+BENCH_PACKAGES := openmpi-bin
 
 BIN := $(CURDIR)/.venv/bin
 ISOLATED := scripts/loopback-only
@@ -48,6 +49,9 @@ test-slow: .venv/dev.stamp install fuzz
 	cmake --preset sanitize -DPython_EXECUTABLE=$(BIN)/python
 	cmake --build --preset sanitize
 	$(ISOLATED) ctest --preset sanitize
+	cmake --preset thread -DPython_EXECUTABLE=$(BIN)/python
+	cmake --build --preset thread
+	$(ISOLATED) ctest --preset thread
 	$(ISOLATED) $(BIN)/pytest -m slow
 
 lint: configure
@@ -66,7 +70,7 @@ format: .venv/dev.stamp
 	@$(BIN)/clang-format -i $(CXX_FILES)
 
 # `make bench BENCH=launch` runs one area.
-bench: .venv/dev.stamp install
+bench: .venv/bench.stamp install
 	$(ISOLATED) $(BIN)/python bench $(BENCH)
 
 # Without build isolation the build folder stays valid, so only what changed is compiled again.
@@ -79,6 +83,11 @@ configure: .venv/dev.stamp
 .venv/demo.stamp: requirements-demo.txt Makefile
 	scripts/install-debian-packages $(BUILD_PACKAGES)
 	test -x $(BIN)/pip || python3 -m venv .venv
+	$(BIN)/pip install --requirement $<
+	touch $@
+
+.venv/bench.stamp: requirements-bench.txt .venv/dev.stamp
+	scripts/install-debian-packages $(BENCH_PACKAGES)
 	$(BIN)/pip install --requirement $<
 	touch $@
 

@@ -4,6 +4,7 @@ import argparse
 
 import checkpoints
 import cluster
+import collectives
 import jobs
 import launch
 import simulation
@@ -14,6 +15,7 @@ from harness import describe_machine, format_table
 AREAS = {
     "launch": launch,
     "checkpoints": checkpoints,
+    "collectives": collectives,
     "trainer": trainer,
     "cluster": cluster,
     "jobs": jobs,

@@ -72,14 +72,18 @@ def compare_reports(repeats: int) -> Iterator[Comparison]:
     yield Comparison("the same, in a flood of 300,000", "ns", costs["flood"], peer, costs["log"])
 
 
-def compare_cpp(repeats: int) -> Iterator[Comparison]:
+def build_program(name: str, folder: Path) -> Path:
     cmake_dir = subprocess.check_output([OARLOCK[0], "--cmake-dir"], text=True).strip()
     package = Path(cmake_dir).parents[2]
+    sources = [PROGRAMS / f"{name}.cpp", package / "lib/liboarlock.a"]
+    flags = ["-std=c++20", "-O2", "-pthread", f"-I{package}/include"]
+    subprocess.run(["c++", *flags, *sources, "-o", folder / name], check=True)
+    return folder / name
+
+
+def compare_cpp(repeats: int) -> Iterator[Comparison]:
     with tempfile.TemporaryDirectory() as folder:
-        program = Path(folder, "worker")
-        sources = [PROGRAMS / "worker.cpp", package / "lib/liboarlock.a"]
-        flags = ["-std=c++20", "-O2", "-pthread", f"-I{package}/include"]
-        subprocess.run(["c++", *flags, *sources, "-o", program], check=True)
+        program = build_program("worker", Path(folder))
         (costs,) = medians(
             "the C++ API",
             repeats,

@@ -1,7 +1,8 @@
-"""What the programs that time saves and reports share."""
+"""What the programs that time saves, reports and collectives share."""
 
 import json
 import os
+import statistics
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -12,6 +13,21 @@ def milliseconds(work: Callable[[], object]) -> float:
     started = time.perf_counter()
     _result = work()
     return (time.perf_counter() - started) * 1000
+
+
+def microseconds_a_call(call: Callable[[], object], burst: int, runs: int) -> float:
+    """The median of several bursts."""
+
+    def work() -> None:
+        for _ in range(burst):
+            call()
+
+    return statistics.median(milliseconds(work) for _ in range(runs)) * 1000 / burst
+
+
+def burst_for(size: int) -> int:
+    """How many all-reduces of so many bytes to time together."""
+    return min(max(2**24 // size, 1), 200)
 
 
 def best_load(load: Callable[[], object], uncached: Path | None = None) -> float:
