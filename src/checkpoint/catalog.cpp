@@ -91,7 +91,8 @@ std::optional<CheckpointRef> newest_whole(const fs::path& checkpoints,
   const auto listed = list_checkpoints(checkpoints);
   for (const auto& [number, path] : std::views::reverse(listed)) {
     try {
-      return CheckpointRef{path, verify(path, true).checkpoint};
+      return CheckpointRef{path, verify(path, true).checkpoint, true,
+                           fs::exists(path / downloaded_marker)};
     } catch (const NewerFormat&) {
       throw;
     } catch (const CheckpointError& error) {
@@ -151,8 +152,9 @@ std::string untrusted(std::string_view subject) {
 
 bool is_own(const CheckpointRef& checkpoint) {
   const auto job = store::JobFolder::find(checkpoint.info.job);
-  return job && (lies_within(checkpoint.path, job->path() / "checkpoints") ||
-                 lies_within(checkpoint.path, job->logdir_link()));
+  return job && !fs::exists(fs::path(checkpoint.path) / downloaded_marker) &&
+         (lies_within(checkpoint.path, job->path() / "checkpoints") ||
+          lies_within(checkpoint.path, job->logdir_link()));
 }
 
 void require_form(const CheckpointRef& checkpoint, SaveForm form) {

@@ -10,6 +10,9 @@ namespace oarlock::checkpoint {
 constexpr int checkpoint_format = 1;
 constexpr const char* manifest_name = "manifest.json";
 
+/// An empty file beside the manifest of a checkpoint that came from remote storage.
+constexpr const char* downloaded_marker = ".downloaded";
+
 /// Not damage: a later release wrote it, and falling back to an older one would lose its progress.
 class NewerFormat : public CheckpointError {
  public:

@@ -52,6 +52,13 @@ int64_t newest_number(const fs::path& checkpoints) {
   return listed.empty() ? 0 : listed.rbegin()->first;
 }
 
+// For a quick answer. Loading checks again, since a manifest could lie.
+void require_trust(const RunSpec& run, const std::optional<fs::path>& fetched,
+                   const std::string& url) {
+  if (fetched && !run.trust && checkpoint::read_manifest(*fetched).checkpoint.pickled)
+    refuse("{}", checkpoint::untrusted(url));
+}
+
 /// Returns whether the job has a checkpoint of its own, here or in its mirror.
 bool fetch_from_mirror(const RunSpec& run, const std::optional<store::JobFolder>& earlier,
                        const Intake& intake) {
@@ -59,10 +66,12 @@ bool fetch_from_mirror(const RunSpec& run, const std::optional<store::JobFolder>
   if (run.checkpoint_url.empty()) return newest_here > 0;
   try {
     package::Storage storage;
-    if (run.resume)
-      return storage.fetch_checkpoint(run.checkpoint_url, intake.place_for("checkpoints"),
-                                      newest_here) ||
-             newest_here > 0;
+    if (run.resume) {
+      const auto fetched = storage.fetch_checkpoint(run.checkpoint_url,
+                                                    intake.place_for("checkpoints"), newest_here);
+      require_trust(run, fetched, run.checkpoint_url);
+      return fetched || newest_here > 0;
+    }
     if (storage.checkpoints(run.checkpoint_url).empty()) return false;
   } catch (const std::runtime_error& error) {
     refuse("--checkpoint-url: cannot use {}: {}", run.checkpoint_url, error.what());
@@ -84,8 +93,7 @@ std::optional<fs::path> settle_start(RunSpec& run, const Intake& intake) {
       refuse("--from-checkpoint: cannot use {}: {}", url, error.what());
     }
     if (run.from_checkpoint.empty()) refuse("there is no checkpoint at {}", url);
-    if (!run.trust && checkpoint::read_manifest(run.from_checkpoint).checkpoint.pickled)
-      refuse("{}", checkpoint::untrusted(url));
+    require_trust(run, run.from_checkpoint, url);
     return fs::path(run.from_checkpoint).filename();
   }
   std::vector<std::string> complaints;

@@ -18,7 +18,8 @@ void find_start(const RunSpec& run, CheckpointFound& found) {
       try {
         // A damaged one must not be kept as the best in place of one that is whole.
         const bool competes = run.retention.best && run.retention.last != INT32_MAX && run.resume;
-        found.checkpoints.push_back({path, checkpoint::verify(path, competes).checkpoint});
+        found.checkpoints.push_back({path, checkpoint::verify(path, competes).checkpoint, true,
+                                     fs::exists(path / checkpoint::downloaded_marker)});
       } catch (const CheckpointError&) {  // NOLINT(bugprone-empty-catch)
         // An old one that cannot be read is not needed now, and is never pruned.
       }

@@ -60,7 +60,9 @@ struct CheckpointRef {
   CheckpointInfo info;
   /// Whether this run wrote it, as opposed to having been given it.
   bool own = true;
-  OARLOCK_FIELDS(path, info, own)
+  /// It came from remote storage, where others may have written.
+  bool downloaded = false;
+  OARLOCK_FIELDS(path, info, own, downloaded)
 };
 
 /// The best first; those with no score for the metric are left out. Of equals, the newer is better.

@@ -81,6 +81,7 @@ std::optional<fs::path> Storage::fetch_checkpoint(const std::string& url, const 
       }
       const fs::path whole =
           folder / checkpoint::checkpoint_name(checkpoint::verify(draft, true).checkpoint.number);
+      os::replace_file(draft / checkpoint::downloaded_marker, "", os::Durability::synced);
       fs::rename(draft, whole);
       return whole;
     } catch (const checkpoint::NewerFormat&) {

@@ -61,7 +61,7 @@ std::optional<Checkpoint> load(SaveForm form, std::optional<int> rank) {
     throw;
   }
   give_back();
-  loaded.trusted = given.checkpoint->own || given.trusted;
+  loaded.trusted = (given.checkpoint->own && !given.checkpoint->downloaded) || given.trusted;
   return loaded;
 }
 
