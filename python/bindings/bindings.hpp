@@ -18,6 +18,7 @@ using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 void init_reports(nb::module_& module);
 void init_checkpoints(nb::module_& module);
 void init_collectives(nb::module_& module);
+void init_data(nb::module_& module);
 void init_job(nb::module_& module);
 
 /// Raises TypeError, naming the key, for what cannot be reported.

@@ -1,5 +1,7 @@
 #include "client/job.hpp"
 
+#include <nanobind/stl/map.h>
+
 #include "bindings.hpp"
 #include "wire/reports.hpp"
 
@@ -49,6 +51,7 @@ void bind_run(nb::module_& module) {
       .def_rw("max_retries", &RunSpec::max_retries)
       .def_rw("retry_exceptions", &RunSpec::retry_exceptions)
       .def_rw("from_checkpoint", &RunSpec::from_checkpoint)
+      .def_rw("datasets", &RunSpec::datasets)
       .def_rw("trust", &RunSpec::trust)
       .def_rw("detailed_metrics", &RunSpec::detailed_metrics)
       .def_prop_rw(

@@ -38,21 +38,23 @@ _LAZY = {
     "TensorflowConfig": "_backends",
     "TorchConfig": "_backends",
     "Trainer": "trainer",
+    "get_dataset_shard": "data._delivery",
 }
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from oarlock import callbacks
+    from oarlock import callbacks, data
     from oarlock._backends import TensorflowConfig, TorchConfig
     from oarlock._errors import JobError
     from oarlock.callbacks import JsonLoggerCallback, SGDCallback, TBXLoggerCallback
+    from oarlock.data._delivery import get_dataset_shard
     from oarlock.driver import Driver
     from oarlock.trainer import CheckpointStrategy, Trainer
 else:
 
     def __getattr__(name: str) -> object:
-        if name == "callbacks":
-            return importlib.import_module("oarlock.callbacks")
+        if name in ("callbacks", "data", "torch"):
+            return importlib.import_module(f"oarlock.{name}")
         if name not in _LAZY:
             raise AttributeError(f"module 'oarlock' has no attribute {name!r}")
         return getattr(importlib.import_module(f"oarlock.{_LAZY[name]}"), name)
@@ -75,6 +77,8 @@ __all__ = [
     "__version__",
     "callbacks",
     "checkpoint_dir",
+    "data",
+    "get_dataset_shard",
     "in_job",
     "load_checkpoint",
     "load_checkpoint_dir",

@@ -2,12 +2,15 @@
 
 import os
 from collections.abc import Callable, Mapping
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from oarlock._owner.job import Job
 from oarlock._owner.run import Call, Run, accepts
 from oarlock._owner.settings import settings_from, text_of
 from oarlock._pickling import pack
+
+if TYPE_CHECKING:
+    from oarlock.data._delivery import Given
 
 _REQUIRED_KEYS = ("cores", "memory", "instances")
 
@@ -58,17 +61,18 @@ class Driver:
     def tensorboard_url(self) -> str | None:
         return self._job.events.tensorboard_url
 
-    def start(self, model_process: Callable[[Any], object], args: object = None) -> dict[str, Any]:
+    def start(self, model_process: Callable[[Any], object], args: object = None, dataset: "Given | None" = None) -> dict[str, Any]:
         """Calls `model_process(args)` in every task, and waits until training is over.
 
         Returns each task's result by name, with None for a server that had to be stopped. A failure
-        is raised, and is not retried.
+        is raised, and is not retried. `dataset` is one, or a dict of them, for `get_dataset_shard`.
         """
         if not self._job.close.alive:
             raise RuntimeError("this Driver has been shut down; build another")
         if not accepts(model_process, "model_process", 1):
             raise ValueError("model_process must take one argument, which is given `args`")
-        run = Run(self._job, Call(pack(model_process, "model_process"), pack(args, "args")), [])
+        call = Call(pack(model_process, "model_process"), pack(args, "args"), dataset=dataset)
+        run = Run(self._job, call, [])
         run.spec.delivery = "none"
         run.spec.max_retries = 0
         try:

@@ -5,7 +5,7 @@ import dataclasses
 import os
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from oarlock import _core
 from oarlock._backends import TensorflowConfig, TorchConfig
@@ -16,6 +16,9 @@ from oarlock._owner.run import Call, Run, accepts
 from oarlock._owner.settings import Settings, settings_from, text_of, with_defaults
 from oarlock._pickling import Parcel, pack
 from oarlock.callbacks import SGDCallback
+
+if TYPE_CHECKING:
+    from oarlock.data._delivery import Given
 
 __all__ = ["CheckpointStrategy", "Trainer", "TrainingIterator"]
 
@@ -97,6 +100,7 @@ class Trainer:
         train_func: TrainingFunction[Result],
         config: object = None,
         callbacks: Iterable[SGDCallback] | None = None,
+        dataset: "Given | None" = None,
         *,
         checkpoint: GivenCheckpoint = None,
         checkpoint_strategy: CheckpointStrategy | None = None,
@@ -104,12 +108,13 @@ class Trainer:
     ) -> list[Result]:
         """Calls the function on each worker, and returns their results in rank order.
 
-        It takes no argument, or its own copy of `config`. `checkpoint` is a state, a checkpoint's
-        path or a job's name. A worker's exception is raised here as its own class, and any other
-        failure as JobError. That, an interrupt or a callback's exception ends only this run.
+        It takes no argument, or its own copy of `config`. `dataset` is one, or a dict of them, for
+        `get_dataset_shard`. `checkpoint` is a state, a checkpoint's path or a job's name. A
+        worker's exception is raised here as its own class, and any other failure as JobError.
+        That, an interrupt or a callback's exception ends only this run.
         """
         callbacks = _checked_callbacks(callbacks)
-        run, iterator = self._prepare(train_func, config, checkpoint, checkpoint_strategy, lockstep)
+        run, iterator = self._prepare(train_func, config, dataset, checkpoint, checkpoint_strategy, lockstep)
         results: list[Result] | None = None
         with contextlib.ExitStack() as finishing:
             try:
@@ -133,13 +138,14 @@ class Trainer:
         self,
         train_func: TrainingFunction[Result],
         config: object = None,
+        dataset: "Given | None" = None,
         *,
         checkpoint: GivenCheckpoint = None,
         checkpoint_strategy: CheckpointStrategy | None = None,
         lockstep: bool | None = None,
     ) -> TrainingIterator[Result]:
         """Starts a run as `run` does, and yields its rounds. The next run stops it."""
-        run, iterator = self._prepare(train_func, config, checkpoint, checkpoint_strategy, lockstep)
+        run, iterator = self._prepare(train_func, config, dataset, checkpoint, checkpoint_strategy, lockstep)
         run.start()
         return iterator
 
@@ -205,6 +211,7 @@ class Trainer:
         self,
         function: TrainingFunction[Result],
         config: object,
+        dataset: "Given | None",
         checkpoint: GivenCheckpoint,
         strategy: CheckpointStrategy | None,
         lockstep: bool | None,
@@ -221,7 +228,7 @@ class Trainer:
             argument = pack({} if config is None else config, "config")
         elif not accepts(function, "train_func", 0):
             raise ValueError("train_func must take no argument, or one, which is given `config`")
-        call = Call(pack(function, "train_func"), argument, self._hook, self._process_group)
+        call = Call(pack(function, "train_func"), argument, self._hook, self._process_group, dataset)
 
         if self._iterator is not None:
             self._iterator.close()

@@ -88,9 +88,9 @@ void CheckpointDesk::serve(Caller& caller, wire::EndSave& request) {
   const auto filled = tasks_[task].filling.extract(request.slot);
   if (filled.empty()) return;
   SaveSlot& slot = buffers_[task][request.slot];
-  uplink_.tell(SaveMade{plan_.attempt, task, slot.save,
-                        request.keep ? Contribution::part : Contribution::abandoned,
-                        std::move(request.scores), request.pickled});
+  uplink_.tell(SaveMade{
+      plan_.attempt, task, slot.save, request.keep ? Contribution::part : Contribution::abandoned,
+      std::move(request.scores), request.pickled, 0, std::move(request.datasets)});
   if (request.keep) {
     slot.size = filled.mapped().size;
     return write_part(task, slot);
@@ -177,6 +177,19 @@ void CheckpointDesk::serve(Caller& caller, const wire::LoadFinished& /*request*/
   if (loan.empty()) return;
   --loan.mapped().second->readers;
   grant_waiting(loan.mapped().first);
+}
+
+void CheckpointDesk::serve(Caller& caller, const wire::FetchDataset& request) {
+  const auto path = std::make_shared<fs::path>();
+  fetches_.add(
+      [&depot = depot_, run = plan_.run, request, path](const std::stop_token& stop) {
+        *path = depot.fetch_dataset(run, request.dataset, stop);
+      },
+      [&caller, alive = caller.lifetime.watch(), path](const std::optional<std::string>& failure) {
+        if (alive.expired()) return;
+        failure ? caller.channel.tell(wire::Refused{*failure})
+                : caller.channel.tell(wire::DatasetFetched{*path});
+      });
 }
 
 void CheckpointDesk::on_caller_gone(Caller& caller) {

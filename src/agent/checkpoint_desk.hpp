@@ -6,7 +6,7 @@
 
 namespace oarlock::agent {
 
-/// Serves one attempt's saves and loads on this host.
+/// Serves one attempt's saves and loads on this host, and fetches its datasets.
 class CheckpointDesk {
  public:
   /// Parts go through `writes`, which touches only the depot and the mapping of a busy slot.
@@ -18,6 +18,7 @@ class CheckpointDesk {
   void serve(Caller& caller, const wire::SkipSave& request);
   void serve(Caller& caller, const wire::Load& request);
   void serve(Caller& caller, const wire::LoadFinished& request);
+  void serve(Caller& caller, const wire::FetchDataset& request);
   void on_caller_gone(Caller& caller);
 
   void obey(const CheckpointGiven& given);

@@ -29,6 +29,9 @@ class Depot {
 
   /// The folder here that holds a run's function.
   virtual fs::path fetch_call(const RunSpec& run, const std::stop_token& stop) = 0;
+  /// Where a dataset's files lie here, until the next run. Called from one thread.
+  virtual fs::path fetch_dataset(const RunSpec& run, const std::string& name,
+                                 const std::stop_token& stop) = 0;
   /// Sends what a task has left in that folder.
   virtual void store_results(int attempt, const std::string& task, const std::stop_token& stop) = 0;
 };

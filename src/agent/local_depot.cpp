@@ -25,6 +25,11 @@ class LocalDepot : public Depot {
   fs::path fetch_call(const RunSpec& run, const std::stop_token& /*stop*/) override {
     return run.call_folder;
   }
+  fs::path fetch_dataset(const RunSpec& run, const std::string& name,
+                         const std::stop_token& /*stop*/) override {
+    return run.datasets.at(name);
+  }
+
   void store_results(int /*attempt*/, const std::string& /*task*/,
                      const std::stop_token& /*stop*/) override {}
 };

@@ -11,7 +11,7 @@ class RemoteDepot : public Depot {
  public:
   explicit RemoteDepot(const Outpost& outpost) : outpost_(outpost) {
     // An earlier agent of this host may have died with these half made.
-    for (const auto* folder : {"saves", "loads", "calls"})
+    for (const auto* folder : {"saves", "loads", "calls", "datasets"})
       fs::remove_all(outpost.scratch() / folder);
   }
 
@@ -86,6 +86,23 @@ class RemoteDepot : public Depot {
     return call_folder();
   }
 
+  fs::path fetch_dataset(const RunSpec& run, const std::string& name,
+                         const std::stop_token& stop) override {
+    check_name(name);
+    const fs::path all = outpost_.scratch() / "datasets";
+    if (std::exchange(datasets_run_, run.number) != run.number) fs::remove_all(all);
+    fs::path folder = all / "whole" / name;
+    if (fs::exists(folder)) return folder;
+    fs::remove_all(all / "draft");
+    fs::create_directories(all / "draft");
+    auto link = outpost_.open_file_link(stop);
+    link.tell(wire::FetchFilesOf{name});
+    link.receive_tree(all / "draft", os::Durability::cached);
+    fs::create_directories(folder.parent_path());
+    fs::rename(all / "draft", folder);
+    return folder;
+  }
+
   void store_results(int attempt, const std::string& task, const std::stop_token& stop) override {
     auto link = outpost_.open_file_link(stop);
     link.tell(wire::PutResults{attempt});
@@ -104,6 +121,7 @@ class RemoteDepot : public Depot {
   const Outpost& outpost_;
   std::map<int, fs::path> last_read_;
   std::optional<int> call_run_;
+  std::optional<int> datasets_run_;
 };
 
 }  // namespace

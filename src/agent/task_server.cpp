@@ -89,6 +89,11 @@ void TaskServer::on_message(Caller& caller, wire::FromTask message, const std::s
           },
           [&](wire::Serving&) { uplink_.tell(TaskServing{plan_.attempt, task.task().id}); },
           [&](wire::Join&) { welcome(caller); }, [&](wire::Wake&) { look_for_reports(caller); },
+          [&](wire::TakeShare& share) {
+            uplink_.tell(
+                ShareTaken{plan_.attempt, task.task().id, share.dataset, share.fingerprint});
+            caller.channel.tell(wire::Done{});
+          },
           [&](wire::Overflow&) {
             forward_reports(caller, payload);
             caller.awaits_window = !uplink_.window_is_open();
@@ -120,7 +125,7 @@ void TaskServer::welcome(Caller& caller) {
   caller.shared = os::Mapping::shared(memory.get(), sizeof(wire::Mailbox));
   caller.mailbox()->should_stop = training_over_ ? 1 : 0;
   caller.channel.tell(wire::Welcome{caller.task->task(), gang_.world_size, plan_.run.call_folder,
-                                    gang_.ranked_hosts},
+                                    gang_.ranked_hosts, plan_.run.datasets},
                       {}, copy_to_pass(memory));
 }
 

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include "checkpoint/staging.hpp"
+#include "data/files.hpp"
 #include "os/machine.hpp"
 #include "os/process.hpp"
 #include "package/outputs.hpp"
@@ -14,6 +15,15 @@ constexpr size_t most_transfers = 4096;
 
 void take_files(link::FileLink& link, const fs::path& folder, os::Durability durability) {
   link.receive_tree(folder, durability);
+  link.tell(wire::End{});
+}
+
+void send_dataset(link::FileLink& link, const RunSpec& run, const std::string& name) {
+  const auto dataset = run.datasets.find(name);
+  if (dataset == run.datasets.end()) throw std::runtime_error("the run has no such dataset");
+  size_t index = 0;
+  for (const auto& file : data::list_files(dataset->second))
+    link.send_file(data::name_in_order(index++, file), file);
   link.tell(wire::End{});
 }
 
@@ -85,6 +95,9 @@ void FileService::answer(link::FileLink& link, const wire::FileMessage& request)
       Overloaded{[&](const wire::AskJob&) { link.tell(brief_); },
                  [&](const wire::Probe& probe) { show_marker(link, probe.area); },
                  [&](const wire::Fetch& fetch) { send_files(link, fetch); },
+                 [&](const wire::FetchFilesOf& fetch) {
+                   send_dataset(link, current().run, fetch.dataset);
+                 },
                  [&](const wire::PutPart& put) {
                    take_files(link,
                               checkpoint::staging_folder(

@@ -41,6 +41,21 @@ struct FileEntry {
   OARLOCK_FIELDS(name, size, xxh3)
 };
 
+/// How far all ranks together have read a dataset.
+struct DataPosition {
+  /// Stands for the rows and their order.
+  std::string fingerprint;
+  int64_t epoch = 0;
+  /// How many of the epoch's rows have been handed out.
+  uint64_t rows = 0;
+  /// The last rows of the epoch before, which were too few for the ranks and so begin this one.
+  uint64_t carried = 0;
+  OARLOCK_FIELDS(fingerprint, epoch, rows, carried)
+  bool operator==(const DataPosition&) const = default;
+};
+
+using DataPositions = std::map<std::string, DataPosition>;
+
 struct CheckpointInfo {
   std::string job;
   /// The order of commits, from 1.
@@ -52,7 +67,8 @@ struct CheckpointInfo {
   int world_size = 0;
   Scores scores;
   bool pickled = false;
-  OARLOCK_FIELDS(job, number, save, time, step, world_size, scores, pickled)
+  DataPositions datasets;
+  OARLOCK_FIELDS(job, number, save, time, step, world_size, scores, pickled, datasets)
 };
 
 struct CheckpointRef {

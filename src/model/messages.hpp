@@ -182,7 +182,8 @@ struct SaveMade {
   bool pickled = false;
   /// Filled in by the controller, which counts the reports.
   int64_t step = 0;
-  OARLOCK_MESSAGE("save_made", attempt, task, save, contribution, scores, pickled)
+  DataPositions datasets;
+  OARLOCK_MESSAGE("save_made", attempt, task, save, contribution, scores, pickled, datasets)
 };
 
 struct PartWritten {
@@ -203,10 +204,19 @@ struct CheckpointWanted {
   OARLOCK_MESSAGE("checkpoint_wanted", attempt, task, request, only_wait)
 };
 
+/// A ranked task has asked for its share of a dataset.
+struct ShareTaken {
+  int attempt = 0;
+  int task = 0;
+  std::string dataset;
+  std::string fingerprint;
+  OARLOCK_MESSAGE("share_taken", attempt, task, dataset, fingerprint)
+};
+
 /// What an agent says that bears on the controller's decisions.
 using AgentNews =
     std::variant<Prepared, SetupFailed, TaskStarted, TaskServing, TaskReturned, TaskRaised,
-                 TaskExited, Cleared, SaveMade, PartWritten, CheckpointWanted>;
+                 TaskExited, Cleared, SaveMade, PartWritten, CheckpointWanted, ShareTaken>;
 
 OARLOCK_ENUM(Stream, out, err)
 

@@ -91,9 +91,11 @@ struct RunSpec {
   bool detailed_metrics = false;
   /// Where committed checkpoints are mirrored.
   std::string checkpoint_url;
+  /// By name: a URL, or an absolute path or pattern on the controller's machine.
+  std::map<std::string, std::string> datasets;
   OARLOCK_FIELDS(program, number, folder, call_folder, until, max_restarts, max_retries,
                  retry_exceptions, resume, from_checkpoint, trust, retention, delivery,
-                 detailed_metrics, checkpoint_url)
+                 detailed_metrics, checkpoint_url, datasets)
 };
 
 inline bool calls_function(const RunSpec& run) { return !run.call_folder.empty(); }

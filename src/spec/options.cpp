@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <filesystem>
 
 #include "spec/draft.hpp"
 
@@ -67,6 +68,17 @@ void add_resource(Draft& draft, Text text) {
   draft.resources.custom[text.substr(0, equals)] = parse_amount(text.substr(equals + 1));
 }
 
+void add_dataset(Draft& draft, Text text) {
+  const auto equals = text.find('=');
+  if (equals == text.npos || equals + 1 == text.size())
+    refuse("'{}' is not NAME=PATH, such as train=rows.parquet", text);
+  const std::string name = text.substr(0, equals);
+  const std::string path = text.substr(equals + 1);
+  check_name(name);
+  draft.spec.run.datasets[name] =
+      path.find("://") != path.npos ? path : std::filesystem::absolute(path).string();
+}
+
 void one_of(Text text, std::initializer_list<std::string> allowed) {
   if (std::ranges::find(allowed, text) != allowed.end()) return;
   refuse("Oarlock cannot honour '{}'; it takes: {}", text, join(allowed, ", "));
@@ -117,6 +129,7 @@ constexpr auto options = std::to_array<Option>({
    [](Draft& d, Text v) { d.spec.python = v; }},
   {"job-dir", 0, "FOLDER", job, "The program's output folder, passed to it as --job-dir",
    [](Draft& d, Text v) { d.spec.job_dir = v; }},
+  {"dataset", 0, "NAME=PATH", job, "Files for get_dataset_shard(NAME): a file, folder, pattern or URL; repeatable", add_dataset},
 
   {"nproc-per-node", 0, "N|gpu|cpu|auto", tasks, "Workers on each host",
    [](Draft& d, Text v) { d.role("worker"); d.spec.cluster.workers_per_node = parse_processes(d, v); }, torchrun},

@@ -84,6 +84,12 @@ struct Fetch {
   OARLOCK_MESSAGE("fetch", area, folder, names)
 };
 
+/// Gets the files of one of the run's datasets, and then End.
+struct FetchFilesOf {
+  std::string dataset;
+  OARLOCK_MESSAGE("fetch_files_of", dataset)
+};
+
 /// Each of these three is followed by files and End, and gets End once they are stored.
 struct PutPart {
   SaveId save;
@@ -115,7 +121,7 @@ struct End {
   OARLOCK_MESSAGE("end")
 };
 
-using FileMessage = std::variant<Dismiss, AskJob, JobBrief, Probe, Marker, Fetch, PutPart,
-                                 PutResults, PutOutputs, FileStart, Chunk, End>;
+using FileMessage = std::variant<Dismiss, AskJob, JobBrief, Probe, Marker, Fetch, FetchFilesOf,
+                                 PutPart, PutResults, PutOutputs, FileStart, Chunk, End>;
 
 }  // namespace oarlock::wire

@@ -66,7 +66,8 @@ struct EndSave {
   bool keep = true;
   Scores scores;
   bool pickled = false;
-  OARLOCK_MESSAGE("end_save", slot, keep, scores, pickled)
+  DataPositions datasets;
+  OARLOCK_MESSAGE("end_save", slot, keep, scores, pickled, datasets)
 };
 
 /// A call that writes nothing, but must still be counted.
@@ -99,9 +100,22 @@ struct JoinGroup {
   OARLOCK_MESSAGE("join_group", name, rank, size)
 };
 
-using FromTask =
-    std::variant<Hello, Raised, TracebackPrinted, Serving, Join, Wake, Overflow, Returned,
-                 BeginSave, EndSave, SkipSave, Load, LoadFinished, JoinGroup>;
+/// Gets Done.
+struct TakeShare {
+  std::string dataset;
+  std::string fingerprint;
+  OARLOCK_MESSAGE("take_share", dataset, fingerprint)
+};
+
+/// For a dataset whose files this host cannot see. Gets DatasetFetched or Refused.
+struct FetchDataset {
+  std::string dataset;
+  OARLOCK_MESSAGE("fetch_dataset", dataset)
+};
+
+using FromTask = std::variant<Hello, Raised, TracebackPrinted, Serving, Join, Wake, Overflow,
+                              Returned, BeginSave, EndSave, SkipSave, Load, LoadFinished, JoinGroup,
+                              TakeShare, FetchDataset>;
 
 /// Carries the mailbox.
 struct Welcome {
@@ -109,7 +123,8 @@ struct Welcome {
   int world_size = 0;
   std::string call_folder;
   int ranked_hosts = 0;
-  OARLOCK_MESSAGE("welcome", task, world_size, call_folder, ranked_hosts)
+  std::map<std::string, std::string> datasets;
+  OARLOCK_MESSAGE("welcome", task, world_size, call_folder, ranked_hosts, datasets)
 };
 
 /// Carries the slot's memory, unless the save is of a folder.
@@ -134,6 +149,11 @@ struct GroupJoined {
   OARLOCK_MESSAGE("group_joined", crowded)
 };
 
+struct DatasetFetched {
+  std::string path;
+  OARLOCK_MESSAGE("dataset_fetched", path)
+};
+
 struct Refused {
   std::string reason;
   OARLOCK_MESSAGE("refused", reason)
@@ -149,7 +169,8 @@ struct TaskSetup {
   OARLOCK_MESSAGE("task_setup", environment)
 };
 
-using ToTask = std::variant<Done, TaskSetup, Welcome, SaveGranted, Loaded, GroupJoined, Refused>;
+using ToTask = std::variant<Done, TaskSetup, Welcome, SaveGranted, Loaded, GroupJoined,
+                            DatasetFetched, Refused>;
 
 struct WarmPlan {
   std::vector<std::string> preload;

@@ -4,6 +4,7 @@
 
 #include "checkpoint/catalog.hpp"
 #include "checkpoint/tensor_file.hpp"
+#include "worker/datasets.hpp"
 #include "worker/session.hpp"
 
 namespace oarlock::worker {
@@ -62,6 +63,7 @@ std::optional<Checkpoint> load(SaveForm form, std::optional<int> rank) {
   }
   give_back();
   loaded.trusted = (given.checkpoint->own && !given.checkpoint->downloaded) || given.trusted;
+  restore_positions(given.checkpoint->info.datasets);
   return loaded;
 }
 
@@ -90,8 +92,8 @@ void save(SaveForm form, const std::function<Contents()>& describe) {
     session.ask<wire::Done>(wire::EndSave{.slot = grant.slot, .keep = false});
     throw;
   }
-  session.ask<wire::Done>(
-      wire::EndSave{grant.slot, true, std::move(contents.scores), contents.pickled});
+  session.ask<wire::Done>(wire::EndSave{grant.slot, true, std::move(contents.scores),
+                                        contents.pickled, data_positions()});
 }
 
 FolderSave begin_folder(bool all_ranks) {
@@ -103,7 +105,8 @@ FolderSave begin_folder(bool all_ranks) {
 }
 
 void end_folder(int slot, bool keep) {
-  Session::current().ask<wire::Done>(wire::EndSave{.slot = slot, .keep = keep});
+  Session::current().ask<wire::Done>(
+      wire::EndSave{.slot = slot, .keep = keep, .datasets = data_positions()});
 }
 
 CheckpointRef find_checkpoint(const fs::path& path) {
@@ -159,6 +162,7 @@ std::optional<fs::path> load_checkpoint_dir() {
   const auto given = worker::Session::current().ask<wire::Loaded>(wire::Load{});
   if (!given.checkpoint) return std::nullopt;
   checkpoint::require_form(*given.checkpoint, SaveForm::folder);
+  worker::restore_positions(given.checkpoint->info.datasets);
   return fs::path(given.checkpoint->path) / "files";
 }
 

@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from oarlock import _call
 from oarlock._backends import TorchConfig
@@ -17,6 +17,9 @@ from oarlock._owner.preload import choose_preload
 from oarlock._owner.settings import Settings
 from oarlock._pickling import Parcel, load_reply
 
+if TYPE_CHECKING:
+    from oarlock.data._delivery import Given
+
 
 @dataclass(frozen=True)
 class Call:
@@ -24,6 +27,7 @@ class Call:
     argument: Parcel | None
     hook: Parcel | None = None
     process_group: TorchConfig | None = None
+    dataset: "Given | None" = None
 
 
 def accepts(function: Callable[..., object], name: str, count: int) -> bool:
@@ -53,6 +57,15 @@ class Run:
         self._started = False
         self._ending: dict[str, Any] | None = None
         self.spec = job.handle.plan_run(settings)
+        if call.dataset is not None:
+            # It needs NumPy, which a run with no dataset does not.
+            from oarlock.data._delivery import send
+
+            try:
+                send(call.dataset, self.spec)
+            except BaseException:
+                self.close()
+                raise
 
         # In the order in which a task loads them, which numbers their definitions.
         parts = {
@@ -74,6 +87,8 @@ class Run:
             call.process_group is not None,
             job.preloaded,
         )
+        if call.dataset is not None and "numpy" in job.preloaded:
+            job.preloaded = list(dict.fromkeys([*job.preloaded, "oarlock.data"]))
         self.spec.preload = list(dict.fromkeys([*job.preloaded, *self.spec.preload]))
 
     @property

@@ -97,6 +97,10 @@ void Transition::hear(const SaveMade& made) {
     save.info.step = made.step;
     save.info.scores = made.scores;
   }
+  for (const auto& [name, position] : made.datasets) {
+    if (made.task == *save.made.begin() || !save.info.datasets.contains(name))
+      save.info.datasets[name] = position;
+  }
   save.info.pickled |= made.pickled;
   if (made.contribution == Contribution::abandoned) {
     save.abandoned = true;

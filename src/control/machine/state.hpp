@@ -20,6 +20,14 @@ struct TaskStatus {
   std::optional<Time> last_report;
 };
 
+/// The ranks that have asked for their share of one dataset.
+struct Readers {
+  std::set<int> ranks;
+  /// What the first of them found.
+  std::string fingerprint;
+  int first = 0;
+};
+
 struct Attempt {
   AttemptRecord record;
   std::vector<TaskStatus> tasks;
@@ -42,6 +50,7 @@ struct Attempt {
   bool only_lost_peers = true;
   Saves saves;
   Rounds rounds;
+  std::map<std::string, Readers> readers;
   std::optional<Time> failed_at;
   /// When the attempt before failed, until this one reports.
   std::optional<Time> recovering_since;

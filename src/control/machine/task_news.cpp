@@ -39,6 +39,7 @@ void Transition::hear(const TaskServing& serving) {
     announce_servers();
   }
   note_rank_at_rest(serving.task);
+  require_shares(serving.task);
   check_progress();
 }
 
@@ -95,6 +96,7 @@ void Transition::mark_finished(int task) {
   ++attempt_.ranks_finished;
   attempt_.ranks_at_rest += status.serving ? 0 : 1;
   note_rank_at_rest(task);
+  require_shares(task);
   if (state_.run.spec.delivery != Delivery::rounds) return;
   attempt_.rounds.add_return(task);
   deliver_rounds();

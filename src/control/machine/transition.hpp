@@ -78,6 +78,11 @@ class Transition {
   std::optional<int> absent_from(const SaveId& id) const;
   void warn_of_missing_parts();
 
+  // shares.cpp: every rank must read its share of the same rows.
+  void hear(const ShareTaken& taken);
+  void require_shares(int task);
+  void fail_for_share(int task, std::string summary);
+
   // report_news.cpp
   void on(Reported& reported);
   void add_automatic_metrics(int task, Report& report);

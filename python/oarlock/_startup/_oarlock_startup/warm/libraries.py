@@ -14,6 +14,7 @@ TESTED = HEAVY | {
     "matplotlib",
     "oarlock",
     "psutil",
+    "pyarrow",
     "safetensors",
     "tqdm",
     "typing_extensions",

@@ -1,0 +1,136 @@
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/tuple.h>
+
+#include "bindings.hpp"
+#include "checkpoint/checksum.hpp"
+#include "data/files.hpp"
+#include "data/table.hpp"
+#include "store/job_folder.hpp"
+#include "worker/datasets.hpp"
+#include "worker/session.hpp"
+
+namespace oarlock::python {
+namespace {
+
+/// For less, giving the GIL up could cost more than the copy.
+constexpr size_t least_bytes_without_gil = size_t{256} << 10;
+
+using Selections = std::vector<std::tuple<uint64_t, uint64_t, std::optional<uint64_t>>>;
+using Fields = std::vector<std::tuple<uint64_t, std::string, uint64_t>>;
+
+/// One pass over an epoch, and the rows of its current batch.
+struct Pass {
+  std::shared_ptr<data::Cursor> cursor;
+  int64_t epoch;
+  data::Batching batching;
+  std::vector<uint64_t> rows;
+};
+
+struct Outputs {
+  std::vector<data::Output> arrays;
+};
+
+data::RowOrder order_from(const Selections& selections, std::optional<uint64_t> epoch_seed) {
+  data::RowOrder order{.epoch_seed = epoch_seed};
+  for (const auto& [first, count, seed] : selections)
+    order.selections.push_back({first, count, seed});
+  return order;
+}
+
+void gather_into(const data::Table& table, const Pass& pass, const Outputs& outputs,
+                 const nb::list& arrays) {
+  std::vector<std::span<std::byte>> targets;
+  targets.reserve(arrays.size());
+  size_t bytes = 0;
+  for (const nb::handle array : arrays) {
+    Py_buffer view;
+    if (PyObject_GetBuffer(array.ptr(), &view, PyBUF_WRITABLE) != 0) throw nb::python_error();
+    bytes += targets.emplace_back(static_cast<std::byte*>(view.buf), view.len).size();
+    // The list keeps the array, and nobody else has it yet.
+    PyBuffer_Release(&view);
+  }
+  std::optional<nb::gil_scoped_release> released;
+  if (bytes >= least_bytes_without_gil) released.emplace();
+  table.gather(pass.rows, outputs.arrays, targets);
+}
+
+nb::list gather_strings(const data::Table& table, const Pass& pass, uint64_t offset, bool as_text) {
+  nb::list strings;
+  for (const uint64_t row : pass.rows) {
+    const std::string_view bytes = table.string_at(row, offset);
+    strings.append(as_text ? nb::object(nb::str(bytes.data(), bytes.size()))
+                           : nb::object(nb::bytes(bytes.data(), bytes.size())));
+  }
+  return strings;
+}
+
+void bind_cursor(nb::module_& module) {
+  using data::Cursor;
+  nb::class_<Cursor>(module, "Cursor")
+      .def("__init__",
+           [](Cursor* self, const std::string& contents, const Selections& selections,
+              std::optional<uint64_t> epoch_seed, uint64_t rank, uint64_t ranks, bool even) {
+             new (self) Cursor(contents, order_from(selections, epoch_seed), {rank, ranks, even});
+           })
+      .def_prop_ro("epoch", [](const Cursor& self) { return self.position().epoch; })
+      .def_prop_ro("jumps", &Cursor::jumps)
+      .def("move_to", [](Cursor& self, const Cursor& other) { self.restore(other.position()); })
+      .def("go_to_epoch", &Cursor::go_to_epoch)
+      .def("branch", &Cursor::branch)
+      .def("batches_left", [](const Cursor& self, int64_t epoch, uint64_t size, bool drop_last) {
+        return self.batches_left(epoch, {size, drop_last});
+      });
+  module.def("open_cursor", [](const std::string& name, const std::string& contents,
+                               const Selections& selections, std::optional<uint64_t> epoch_seed,
+                               bool split, bool even) {
+    return worker::open_cursor(name, contents, order_from(selections, epoch_seed), split, even);
+  });
+  nb::class_<Pass>(module, "Pass")
+      .def("__init__",
+           [](Pass* self, std::shared_ptr<Cursor> cursor, int64_t epoch, uint64_t size,
+              bool drop_last) { new (self) Pass{std::move(cursor), epoch, {size, drop_last}}; })
+      .def_ro("rows", &Pass::rows)
+      .def("advance", [](Pass& self) {
+        self.cursor->take(self.epoch, self.batching, self.rows);
+        return self.rows.size();
+      });
+}
+
+void bind_table(nb::module_& module) {
+  using data::Element;
+  nb::class_<Outputs>(module, "Outputs")
+      .def(nb::init<>())
+      .def("add", [](Outputs& self, std::string_view element, const Fields& described) {
+        std::vector<data::Field> fields;
+        for (const auto& [offset, name, count] : described)
+          fields.push_back({offset, parse_enum<Element>(name), count});
+        self.arrays.emplace_back(parse_enum<Element>(element), fields);
+      });
+  module.def("converts", [](std::string_view from, std::string_view to) {
+    return data::converts(parse_enum<Element>(from), parse_enum<Element>(to));
+  });
+  nb::class_<data::Table>(module, "Table")
+      .def(nb::init<int, uint64_t, uint64_t>())
+      .def("gather", gather_into)
+      .def("gather_strings", gather_strings);
+}
+
+}  // namespace
+
+void init_data(nb::module_& module) {
+  bind_cursor(module);
+  bind_table(module);
+  module.def("datasets", [] { return worker::Session::current().identity().datasets; });
+  module.def("fetch_dataset", worker::fetch_dataset, WithoutGil());
+  module.def("list_files", data::list_files, WithoutGil());
+  module.def("name_in_order", data::name_in_order);
+  module.def("checksum", checkpoint::checksum);
+  module.def("checksum_of_file", checkpoint::checksum_of_file, WithoutGil());
+  module.def("home", store::home);
+  module.def("check_name", check_name);
+  module.def("parse_bytes", parse_bytes);
+  module.def("format_bytes", format_bytes);
+}
+
+}  // namespace oarlock::python

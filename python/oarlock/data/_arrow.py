@@ -1,0 +1,120 @@
+"""Turns Arrow's columns into blocks, and refuses what would not come back as it went in."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from oarlock.data._checks import require_columns, require_distinct
+from oarlock.data._sources import Options
+from oarlock.data._table import BLOCK_BYTES, Array, Block, Strings
+
+# Says where a row is, for an error: "a.csv, line 7".
+Locate = Callable[[int], str]
+
+_LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
+_TEXT = (pa.string(), pa.large_string(), pa.string_view())
+_BYTES = (pa.binary(), pa.large_binary(), pa.binary_view())
+
+
+class _RowError(Exception):
+    def __init__(self, row: int, problem: str) -> None:
+        self.row, self.problem = row, problem
+
+
+def first_true(mask: Any) -> int:
+    """-1 if there is none."""
+    return int(pc.index(mask, True).as_py())
+
+
+def chosen_columns(names: list[str], options: Options, origin: str) -> list[str]:
+    require_distinct([name for name in names if name in (options.columns or names)], origin)
+    named = [*(options.columns or ()), *options.fill_missing, *options.column_types]
+    require_columns(named, names, origin)
+    return options.columns or names
+
+
+def block_of(batch: Any, options: Options, origin: str, locate: Locate) -> Block:
+    columns = {}
+    for name in chosen_columns(batch.schema.names, options, origin):
+        values = batch.column(name)
+        if isinstance(values, pa.ChunkedArray):
+            values = values.combine_chunks()
+        if isinstance(values, pa.DictionaryArray):
+            values = values.dictionary_decode()
+        try:
+            if values.null_count and name in options.fill_missing:
+                values = _filled(values, options.fill_missing[name])
+            if values.null_count:
+                raise _RowError(
+                    first_true(values.is_null()),
+                    f"has no value; give it one, pass fill_missing={{{name!r}: ...}}, or leave it "
+                    "out with columns=[...]",
+                )
+            columns[name] = _stored(values)
+        except _RowError as error:
+            raise ValueError(f"{locate(error.row)}: column {name!r} {error.problem}") from None
+    return Block(columns, origin)
+
+
+def blocks_of_table(table: Any, options: Options, origin: str) -> Iterator[Block]:
+    step = max(1, BLOCK_BYTES * table.num_rows // max(1, table.nbytes))
+    for start in range(0, table.num_rows, step):
+        yield block_of(table.slice(start, step), options, origin, by_row(origin, start))
+
+
+def by_row(origin: str, start: int) -> Locate:
+    return lambda row: f"{origin}, row {start + row}"
+
+
+def _filled(values: Any, filler: object) -> Any:
+    try:
+        if pa.types.is_null(values.type):
+            return pa.repeat(filler, len(values))
+        return values.fill_null(pa.scalar(filler).cast(values.type))
+    except pa.ArrowException:
+        raise _RowError(
+            first_true(values.is_null()), f"is {values.type}, and cannot be filled with {filler!r}"
+        ) from None
+
+
+def _stored(values: Any) -> Array | Strings:
+    kind = values.type
+    if kind not in (*_TEXT, *_BYTES) and not pa.types.is_fixed_size_binary(kind):
+        return _numbers(values)
+    values = values.cast(pa.large_binary())
+    _, offsets, data = values.buffers()
+    ends = np.frombuffer(offsets, np.int64)[values.offset :][: len(values) + 1]
+    joined = data[int(ends[0]) : int(ends[-1])].to_pybytes() if data else b""
+    return Strings("string" if kind in _TEXT else "bytes", np.diff(ends), joined)
+
+
+def _numbers(values: Any) -> Array:
+    kind = values.type
+    if values.null_count:
+        raise _RowError(first_true(values.is_null()), "lacks a value within its array")
+    if isinstance(kind, pa.FixedShapeTensorType):
+        _numbers(values.storage)
+        return np.asarray(values.to_numpy_ndarray())
+    if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind):
+        return np.asarray(values.to_numpy(zero_copy_only=False))
+    if not isinstance(kind, _LISTS):
+        raise _RowError(
+            0,
+            f"holds {kind}, where numbers, strings, bytes and arrays of numbers are supported; "
+            "convert it, or leave it out with columns=[...]",
+        )
+    lengths = values.value_lengths().to_numpy()
+    length = int(lengths[0]) if len(lengths) else 0
+    if (lengths != length).any():
+        row = int((lengths != length).argmax())
+        raise _RowError(
+            row, f"has {lengths[row]} values, and earlier rows {length}; pad them to one shape"
+        )
+    try:
+        inner = _numbers(values.flatten())
+    except _RowError as error:
+        raise _RowError(error.row // max(1, length), error.problem) from None
+    return inner.reshape(len(values), length, *inner.shape[1:])

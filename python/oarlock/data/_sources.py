@@ -1,0 +1,143 @@
+"""Where a dataset's rows come from, and how each kind of source becomes a table."""
+
+import importlib
+import math
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from oarlock import _core
+from oarlock.data._cache import Entry, Progress, cache_folder, key_of
+from oarlock.data._extras import require
+from oarlock.data._files import File, find_files
+from oarlock.data._table import Block, Table, write_table
+
+_FORMATS = {
+    **dict.fromkeys([".csv", ".tsv"], "csv"),
+    **dict.fromkeys([".json", ".jsonl", ".ndjson"], "json"),
+    **dict.fromkeys([".npy", ".npz"], "numpy"),
+    **dict.fromkeys([".parquet", ".pq"], "parquet"),
+}
+
+
+@dataclass(frozen=True)
+class Input:
+    """A file on this machine's disk, and what the user calls it."""
+
+    path: Path
+    name: str
+
+
+@dataclass(frozen=True)
+class Options:
+    columns: list[str] | None = None
+    fill_missing: Mapping[str, Any] = field(default_factory=dict)
+    # The rest are for CSV.
+    column_types: Mapping[str, str] = field(default_factory=dict)
+    column_names: list[str] | None = None
+    delimiter: str | None = None
+    decimal: str = "."
+    encoding: str = "utf-8"
+    skip_rows: int = 0
+
+
+@dataclass(frozen=True)
+class Files:
+    patterns: list[str]
+    # None to go by the files' extension.
+    format: str | None = None
+    options: Options = field(default_factory=Options)
+
+    def find(self) -> list[File]:
+        return [file for pattern in self.patterns for file in find_files(pattern)]
+
+    def count(self) -> int:
+        return self.open().rows
+
+    def open(self) -> Table:
+        files = self.find()
+        recipe = (self.format or _format_of(files), self.options)
+        entry = Entry(key_of(recipe, [(file.name, file.stamp) for file in files]))
+        if table := entry.by_stamps():
+            return table
+        with entry.locked(), tempfile.TemporaryDirectory(prefix="oarlock-data-") as scratch:
+            if table := entry.by_stamps():
+                return table
+            progress = Progress(self.patterns[0])
+            inputs, checksums = [], []
+            for index, file in enumerate(files):
+                progress.show(f"reading file {index + 1} of {len(files)}")
+                inputs.append(Input(file.on_disk(Path(scratch), index), file.name))
+                with inputs[-1].path.open("rb") as contents:
+                    checksums.append(_core.checksum_of_file(contents.fileno()))
+            key = key_of(recipe, checksums)
+            table = entry.by_content(key, lambda: _decode(*recipe, inputs, progress))
+            if all(file.stamp is not None for file in files):
+                entry.remember_stamps(key)
+            return table
+
+
+@dataclass(frozen=True, eq=False)
+class Memory:
+    rows: int
+    blocks: Callable[[], Iterable[Block]]
+
+    def count(self) -> int:
+        return self.rows
+
+    def open(self) -> Table:
+        with tempfile.TemporaryFile(dir=cache_folder()) as file:
+            write_table(self.blocks(), file, cache_folder(), math.inf)
+            return Table(file)
+
+
+@dataclass(frozen=True)
+class Written:
+    """What was in the memory of the job's owner."""
+
+    path: Path
+
+    def count(self) -> int:
+        return self.open().rows
+
+    def open(self) -> Table:
+        with self.path.open("rb") as file:
+            return Table(file)
+
+
+Source = Files | Memory | Written
+
+
+def _format_of(files: list[File]) -> str:
+    first: dict[str, str] = {}
+    for file in files:
+        suffixes = [suffix for suffix in Path(file.name.lower()).suffixes if suffix in _FORMATS]
+        if not suffixes:
+            raise ValueError(
+                f"cannot tell the format of {file.name}, which ends in none of "
+                f"{', '.join(_FORMATS)}; rename it, or use a pattern that leaves it out"
+            )
+        first.setdefault(_FORMATS[suffixes[-1]], file.name)
+    if len(first) > 1:
+        raise ValueError(
+            f"{' and '.join(first.values())} differ in format; use a pattern such as '*.parquet'"
+        )
+    return next(iter(first))
+
+
+def _decode(
+    format: str, options: Options, inputs: list[Input], progress: Progress
+) -> Iterator[Block]:
+    if format != "numpy":
+        require("pyarrow", f"reading {inputs[0].name}")
+    rows = 0
+    for block in importlib.import_module(f"oarlock.data._{format}").decode(
+        inputs, options, progress
+    ):
+        yield block
+        rows += len(next(iter(block.columns.values())))
+        progress.show(f"{rows:,} rows, now in {block.origin}")
+    if rows == 0:
+        raise ValueError(f"{', '.join(file.name for file in inputs[:3])} has no rows")
