@@ -14,6 +14,7 @@ def test_the_smaller_libraries(oarlock):
         import cloudpickle, h5py, oarlock, psutil, typing_extensions, yaml
         import numpy as np
         import pandas as pd
+        import oarlock.data, pyarrow.parquet
         import safetensors.numpy
         from PIL import Image
         from scipy import stats
@@ -30,6 +31,8 @@ def test_the_smaller_libraries(oarlock):
         print(safetensors.numpy.save({"x": np.ones(2)}), Image.new("L", (2, 2)).tobytes())
         with h5py.File(io.BytesIO(), "w") as file:
             print(file.create_dataset("x", data=digits)[:3])
+        pyarrow.parquet.write_table(pyarrow.table({"digit": digits}), "digits.parquet")
+        print(pyarrow.parquet.read_table("digits.parquet").shape, oarlock.data.range(3).count())
         print(psutil.Process().pid == os.getpid(), typing_extensions.Self)
         print(sum(tqdm(range(3), bar_format="{n}/{total}", mininterval=60)))
     """

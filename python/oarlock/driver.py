@@ -61,7 +61,12 @@ class Driver:
     def tensorboard_url(self) -> str | None:
         return self._job.events.tensorboard_url
 
-    def start(self, model_process: Callable[[Any], object], args: object = None, dataset: "Given | None" = None) -> dict[str, Any]:
+    def start(
+        self,
+        model_process: Callable[[Any], object],
+        args: object = None,
+        dataset: "Given | None" = None,
+    ) -> dict[str, Any]:
         """Calls `model_process(args)` in every task, and waits until training is over.
 
         Returns each task's result by name, with None for a server that had to be stopped. A failure

@@ -114,7 +114,9 @@ class Trainer:
         That, an interrupt or a callback's exception ends only this run.
         """
         callbacks = _checked_callbacks(callbacks)
-        run, iterator = self._prepare(train_func, config, dataset, checkpoint, checkpoint_strategy, lockstep)
+        run, iterator = self._prepare(
+            train_func, config, dataset, checkpoint, checkpoint_strategy, lockstep
+        )
         results: list[Result] | None = None
         with contextlib.ExitStack() as finishing:
             try:
@@ -145,7 +147,9 @@ class Trainer:
         lockstep: bool | None = None,
     ) -> TrainingIterator[Result]:
         """Starts a run as `run` does, and yields its rounds. The next run stops it."""
-        run, iterator = self._prepare(train_func, config, dataset, checkpoint, checkpoint_strategy, lockstep)
+        run, iterator = self._prepare(
+            train_func, config, dataset, checkpoint, checkpoint_strategy, lockstep
+        )
         run.start()
         return iterator
 
@@ -228,7 +232,9 @@ class Trainer:
             argument = pack({} if config is None else config, "config")
         elif not accepts(function, "train_func", 0):
             raise ValueError("train_func must take no argument, or one, which is given `config`")
-        call = Call(pack(function, "train_func"), argument, self._hook, self._process_group, dataset)
+        call = Call(
+            pack(function, "train_func"), argument, self._hook, self._process_group, dataset
+        )
 
         if self._iterator is not None:
             self._iterator.close()

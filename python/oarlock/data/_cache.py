@@ -12,6 +12,7 @@ from oarlock import _core
 from oarlock.data._table import FORMAT, Block, DamagedTableError, Table, write_table
 
 _DEFAULT_SIZE = "50G"
+_QUIET_SECONDS = 2
 
 
 def cache_folder() -> Path:
@@ -25,16 +26,16 @@ def key_of(*parts: object) -> str:
 
 
 class Progress:
-    """Silent for work that ends within a second."""
+    """Silent for work that ends soon."""
 
     def __init__(self, subject: str) -> None:
         self._subject = subject
-        self._due = time.monotonic() + 1
+        self._due = time.monotonic() + _QUIET_SECONDS
 
     def show(self, state: str) -> None:
         if time.monotonic() >= self._due:
             print(f"oarlock: decoding {self._subject}: {state}", file=sys.stderr)
-            self._due = time.monotonic() + 3
+            self._due = time.monotonic() + _QUIET_SECONDS
 
 
 class Entry:

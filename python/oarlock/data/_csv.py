@@ -64,7 +64,7 @@ class _Census:
         self.numbers += numbers
         if len(cells):
             self.by_file[origin] = self.by_file.get(origin, False) or numbers > 0
-        
+
     def verdict(self, name: str) -> str:
         """Goes by the majority, so that a stray cell is reported and does not make text of all."""
         origins = {has_numbers: origin for origin, has_numbers in self.by_file.items()}

@@ -150,7 +150,9 @@ class CsvFile:
 
     def _locate(self, start: int, row: int) -> str:
         with contextlib.suppress(StopIteration):
-            return f"{self.name}, line {next(itertools.islice(self._records(), start + row, None))[0]}"
+            return (
+                f"{self.name}, line {next(itertools.islice(self._records(), start + row, None))[0]}"
+            )
         return self.name
 
     def _explain(self, error: Exception) -> None:

@@ -36,10 +36,14 @@ class _Chunk:
                 pyarrow.json.ParseOptions(schema, None, "ignore" if schema else "infer"),
             )
         except pa.ArrowInvalid as error:
-            found = re.fullmatch(r"(?:JSON parse error: )?(.*?)\.?(?: in row (\d+))?", str(error), re.S)
+            found = re.fullmatch(
+                r"(?:JSON parse error: )?(.*?)\.?(?: in row (\d+))?", str(error), re.S
+            )
             assert found
+            # Only a text that ends too soon comes with no row.
+            row = int(found[2] or len(self.lines))
             raise ValueError(
-                f"{self.locate(int(found[2] or 0))}: {found[1]}; each {self.unit} must be one JSON "
+                f"{self.locate(row)}: {found[1]}; each {self.unit} must be one JSON "
                 "object, with the same kinds of value as the others"
             ) from None
 

@@ -128,7 +128,9 @@ def write_table(blocks: Iterable[Block], file: BinaryIO, folder: Path, limit: fl
 
 
 def _describe(values: Array | Strings) -> tuple[str, tuple[int, ...]]:
-    return (values.kind, ()) if isinstance(values, Strings) else (values.dtype.name, values.shape[1:])
+    return (
+        (values.kind, ()) if isinstance(values, Strings) else (values.dtype.name, values.shape[1:])
+    )
 
 
 def _lay_out(block: Block) -> dict[str, Column]:

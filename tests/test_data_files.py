@@ -1,0 +1,254 @@
+"""What is read from files and from memory, and what is refused."""
+
+import gzip
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import fsspec
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from oarlock import data
+from oarlock.data import _cache, _files, _numpy
+from support.datasets import columns_of, shard_of
+
+CLEAN = "id,x,name\n1,0.5,ann\n2,-3,bo\n"
+ROWS = {"id": [1, 2], "x": [0.5, -3.0], "name": ["ann", "bo"]}
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("OARLOCK_HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    return tmp_path / "home" / "datasets"
+
+
+def written(name, contents):
+    Path(name).parent.mkdir(exist_ok=True)
+    Path(name).write_bytes(contents if isinstance(contents, bytes) else contents.encode())
+    return name
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        (CLEAN, {}),
+        ("\ufeff" + CLEAN.replace("\n", "\r\n"), {}),
+        (CLEAN.replace("\n", "\r"), {}),
+        (CLEAN.replace(",", "\t").strip(), {}),
+        ("sep=;\n" + CLEAN.replace(",", ";"), {}),
+        (CLEAN.replace(",", " , "), {}),
+        (CLEAN.replace("\n", ",\n"), {}),
+        ("\n" + CLEAN.replace("\n", "\n\n,,\n  \n"), {}),
+        ('"id","x","name"\n"+1","5e-1","ann"\n"2","-3","bo"\n', {}),
+        (CLEAN.replace(",", ";").replace(".", ","), {"decimal": ","}),
+        (CLEAN.encode("utf-16"), {"encoding": "utf-16"}),
+        ("Survey\n" + CLEAN, {"skip_rows": 1}),
+        (CLEAN.partition("\n")[2], {"column_names": list(ROWS)}),
+        (CLEAN.replace("-3", "NA"), {"fill_missing": {"x": -3}}),
+        (",id,x,name\n0,1,0.5,ann\n1,2,-3,bo\n", {"columns": list(ROWS)}),
+    ],
+)
+def test_csv_as_people_save_it_reads_like_a_clean_file(text, options):
+    assert columns_of(data.read_csv(written("a.csv", text), **options)) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CLEAN + "\n3,,cy\n", "line 5: column 'x' has no value.*fill_missing"),
+        (CLEAN + '3,1,"c\ny"\n4,NaN,di\n', "line 6: column 'x' has no value"),
+        (CLEAN + "3,1,\n", "line 4: column 'name' has no value"),
+        ("x\n1\n\n2\n", "line 3: column 'x' has no value"),
+        (CLEAN + "3,oops,cy\n", "line 4: column 'x' has 'oops'"),
+        (CLEAN + CLEAN, "line 4: column 'id' has 'id'"),
+        (CLEAN + "3,1\n", "line 4: 2 cells, where the header has 3"),
+        (CLEAN + '3,1,"cy\n4,1,di\n', "line 4: .*quote that is not closed"),
+        (CLEAN + f"{2**64},1,cy\n", "line 4: column 'id' .* fits int64"),
+        ("x;y\n0,5;1\n1,5;2\n", "line 2: column 'x' has '0,5'.*decimal=','"),
+        ("Survey\n" + CLEAN, "line 2: 3 cells.*skip_rows"),
+        ("Survey,,\n" + CLEAN, "line 1: column 2 has values but no name.*skip_rows"),
+        (CLEAN.partition("\n")[2], "line 1: .*column_names"),
+        ((CLEAN + "3,1,é\n").encode("cp1252"), "line 4: this is not utf-8.*encoding="),
+        ("x,x\n1,2\n", "two columns named 'x'"),
+        ("x,y\n", "has no rows"),
+        ("", "has no rows"),
+    ],
+)
+def test_a_fault_in_a_csv_is_named_with_its_file_and_line(text, message):
+    with pytest.raises(ValueError, match=r"a\.csv.*" + message):
+        data.read_csv(written("a.csv", text)).count()
+
+
+@pytest.mark.parametrize(
+    ("reader", "header", "line"),
+    [(data.read_csv, "x\n", "%s\n"), (data.read_json, "", '{"x":%s}\n')],
+)
+def test_a_fraction_far_down_makes_the_whole_column_floats(reader, header, line):
+    text = header + line % 123456789012 * 200_000 + line % 0.5
+    values = columns_of(reader(written("a.gz", gzip.compress(text.encode()))))["x"]
+    assert (len(values), values[0], values[-1]) == (200_001, 123456789012, 0.5)
+
+
+def test_json_reads_as_lines_or_as_an_array():
+    first, second = '{"id": 1, "x": 0.5, "name": "ann"}', '{"name": "bo", "x": -3, "id": 2}'
+    for text in f"\ufeff{first}\r\n\r\n{second}", f"[\n{first},\n{second}\n]":
+        assert columns_of(data.read_json(written("a.json", text))) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ('{"x": null, "v": [1, 2]}', "column 'x' has no value"),
+        ('{"v": [1, 2]}', "column 'x' has no value"),
+        ('{"x": "1", "v": [1, 2]}', "changed from number to string"),
+        ('{"x": 1, "v": [1]}', "column 'v' has 1 values, and earlier rows 2"),
+        ('{"x": 1, "v": [1, null]}', "column 'v' lacks a value"),
+        ('{"x": 1, "v": ', "must be one JSON object"),
+    ],
+)
+def test_a_fault_in_json_is_named_with_its_file_and_line(line, message):
+    with pytest.raises(ValueError, match=r"a\.json, line 3: .*" + message):
+        data.read_json(written("a.json", '{"x": 1, "v": [1, 2]}\n\n' + line)).count()
+
+
+def test_files_that_disagree_are_named():
+    pq.write_table(pa.table({"x": [1], "y": [1]}), "a.parquet")
+    for other, message in [
+        ({"x": [0.5], "y": [1]}, r"'x' is int64 in \S+a.parquet, but float64 in \S+b.parquet"),
+        ({"x": [1]}, r"b.parquet, unlike \S+a.parquet, has no column 'y'"),
+        ({"x": [1], "y": [1], "z": [1]}, r"a.parquet, unlike \S+b.parquet, has no column 'z'"),
+        ({"x": [1, None], "y": [1, 2]}, "b.parquet, row 1: column 'x' has no value"),
+    ]:
+        pq.write_table(pa.table(other), "b.parquet")
+        with pytest.raises(ValueError, match=message):
+            data.read_parquet("*.parquet").count()
+    with pytest.raises(ValueError, match=r"'x' has numbers in \S+a.csv, but none in \S+b.csv"):
+        data.read_csv([written("a.csv", "x\n1\n"), written("b.csv", "x\nu\nv\n")]).count()
+    with pytest.raises(ValueError, match="there is no file at"):
+        data.read_csv("absent.csv")
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=25)
+@given(st.lists(st.integers(0, 20), max_size=4), st.integers(1, 4), st.integers(1, 6))
+def test_uneven_files_give_even_shares(sizes, ranks, batch_size):
+    folder, ends = Path(tempfile.mkdtemp(dir=".")), np.cumsum([0, 4, *sizes])
+    (folder / "_SUCCESS").touch()
+    for index in range(len(ends) - 1):
+        pq.write_table(
+            pa.table({"id": np.arange(*ends[index : index + 2])}), folder / f"{index}.pq"
+        )
+    rows = data.read_parquet(folder).random_shuffle_each_window()
+    shares = [[*shard_of(rows, r, ranks).iter_batches(batch_size=batch_size)] for r in range(ranks)]
+    assert len(set(map(len, shares))) == 1
+    assert sorted(row for one in shares for batch in one for row in batch["id"]) == [
+        *range(ends[-1])
+    ]
+
+
+def test_every_kind_of_column_comes_back_from_every_source():
+    images = np.arange(24, dtype=np.uint8).reshape(2, 3, 4)
+    plain = {"on": [True, False], "big": [2**62 + 1, -1], "text": ["é", ""], "raw": [b"a\0", b""]}
+    expected = plain | {"image": images.tolist()}
+    table = pa.table(plain | {"image": pa.FixedShapeTensorArray.from_numpy_ndarray(images)})
+    pq.write_table(table, "a.parquet")
+    for dataset in (
+        data.read_parquet("a.parquet"),
+        data.from_arrow(table),
+        data.from_pandas(pd.DataFrame(expected)),
+        data.from_numpy(plain | {"image": images}),
+        data.from_items({name: expected[name][row] for name in expected} for row in (0, 1)),
+    ):
+        assert columns_of(dataset) == expected
+    np.save("a.npy", np.asfortranarray(images.astype(">f4")))
+    np.savez("a.npz", image=images)
+    assert columns_of(data.read_numpy("a.npy")) == {"value": expected["image"]}
+    assert columns_of(data.read_numpy("a.npz")) == {"image": expected["image"]}
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: data.from_items([{"x": 1}, {"x": None}]), "row 1: the value of 'x' is missing"),
+        (lambda: data.from_items([{"x": 1}, {"y": 1}]), "item 1, .* has no column 'x'"),
+        (lambda: data.from_items([1, "2"]), "row 1: 'value' is a string, but a number in row 0"),
+        (lambda: data.from_numpy({"x": [1], "y": [1, 2]}), "columns of one length"),
+        (lambda: data.from_pandas(pd.DataFrame({"x": [1, np.nan]})), "row 1: .*has no value"),
+        (lambda: data.range(4).random_shuffle_each_window().train_test_split(1), "split before"),
+    ],
+)
+def test_bad_rows_in_memory_are_named(make, message):
+    with pytest.raises(ValueError, match=message):
+        columns_of(make())
+
+
+def test_splits_divide_the_rows_between_them():
+    parts = data.range(10).split_at_indices([3, 7])
+    assert [columns_of(part)["value"] for part in parts] == [[0, 1, 2], [3, 4, 5, 6], [7, 8, 9]]
+    train, test = data.range(100).train_test_split(0.07, shuffle=True)
+    assert (train.count(), test.count()) == (93, 7)
+    rows = columns_of(train.random_shuffle_each_window())["value"] + columns_of(test)["value"]
+    assert sorted(rows) == [*range(100)] != rows
+
+
+def test_urls_are_read_through_fsspec():
+    store = fsspec.filesystem("memory")
+    store.pipe({"/rows/a.csv": CLEAN.encode(), "/rows/_SUCCESS": b"", "/rows/b.csv": b"id,x,name"})
+    for url in "memory://rows", "memory://rows/*.csv", "memory://rows/a.csv":
+        assert columns_of(data.read_csv(url)) == ROWS
+    store.rm("/rows", recursive=True)
+
+
+def test_the_cache_goes_by_content_and_survives_damage(cache, monkeypatch):
+    monkeypatch.setattr(_files, "_SETTLING_SECONDS", 0)
+    data.read_csv(written("a.csv", CLEAN)).count()
+    (table,) = cache.glob("*.table")
+    inode = table.stat().st_ino
+    data.read_csv(written("copy.csv", CLEAN)).count()
+    assert [path.stat().st_ino for path in cache.glob("*.table")] == [inode]
+    os.truncate(table, 10)
+    assert columns_of(data.read_csv("a.csv")) == ROWS
+    assert columns_of(data.read_csv(written("a.csv", "id\n7\n"))) == {"id": [7]}
+
+
+def test_the_cache_keeps_to_its_size(cache, monkeypatch):
+    monkeypatch.setenv("OARLOCK_DATA_CACHE", "20K")
+    shards = []
+    for value in range(4):
+        np.save("a.npy", np.full(1000, value))
+        shards.append(shard_of(data.read_numpy("a.npy")))
+    assert len([*cache.glob("*.table")]) == 2
+    assert [next(iter(one.iter_batches()))["value"][0] for one in shards] == [0, 1, 2, 3]
+    np.save("a.npy", np.zeros(3000))
+    with pytest.raises(ValueError, match="OARLOCK_DATA_CACHE"):
+        data.read_numpy("a.npy").count()
+    assert not [*cache.glob("*.draft")]
+
+
+def test_a_long_decode_shows_its_progress(monkeypatch, capsys):
+    monkeypatch.setattr(_cache, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(_numpy, "BLOCK_BYTES", 8000)
+    np.save("a.npy", np.zeros(2000))
+    data.read_numpy("a.npy").count()
+    assert "a.npy: 1,000 rows" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("package", "path", "extra"), [("pyarrow", "a.csv", "data"), ("fsspec", "memory://a", "remote")]
+)
+def test_a_missing_extra_is_named_and_the_package_stays_light(package, path, extra):
+    written("a.csv", CLEAN)
+    program = (
+        "import sys, oarlock; assert 'numpy' not in sys.modules; "
+        f"sys.modules[{package!r}] = None; oarlock.data.read_csv({path!r}).count()"
+    )
+    errors = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr
+    assert f"needs {package}; install it with: pip install 'oarlock[{extra}]'" in errors

@@ -1,0 +1,98 @@
+"""Training on shards with PyTorch and TensorFlow."""
+
+import oarlock as sgd
+from support.in_task import die, restarts
+
+
+def fit_a_line(config):
+    import torch
+    from torch.nn.parallel import DistributedDataParallel
+
+    torch.manual_seed(0)
+    network = torch.nn.Linear(1, 1)
+    optimizer = torch.optim.Adam(network.parameters(), lr=0.3)
+    state = sgd.load_checkpoint()
+    if state:
+        network.load_state_dict(state["model"])
+        optimizer.load_state_dict(state["optimizer"])
+    model, seen = DistributedDataParallel(network), []
+    types = {"label_column_dtype": torch.float, "feature_column_dtypes": [torch.float]}
+    arguments = {"label_column": "y", "feature_columns": ["x"], "batch_size": 4, **types}
+    training = sgd.get_dataset_shard("train").iter_datasets()
+    validation = sgd.get_dataset_shard("validation").iter_datasets()
+    for epoch in range(state["epoch"] if state else 0, 3):
+        seen.append([])
+        for step, (x, y) in enumerate(next(training).to_torch(**arguments)):
+            optimizer.zero_grad()
+            torch.nn.functional.mse_loss(model(x), y).backward()
+            optimizer.step()
+            seen[-1] += x[:, 0].tolist()
+            if step == 30:
+                sgd.save_checkpoint(
+                    epoch=epoch, model=network.state_dict(), optimizer=optimizer.state_dict()
+                )
+            if config["kill"] and (epoch, step, restarts(), sgd.world_rank()) == (1, 40, 0, 1):
+                die()
+        for x, _ in next(validation).to_torch(**arguments):
+            seen[-1] += x[:, 0].tolist()
+    return [network.weight.item(), network.bias.item()], seen, restarts()
+
+
+def sample_until(config):
+    from torch.utils.data import DataLoader
+
+    sampler = sgd.torch.ShardSampler(range(41), 2, shuffle=True)
+    loader = DataLoader(range(41), batch_sampler=sampler, **config["loader"])
+    sgd.load_checkpoint()
+    seen = []
+    while sampler.epoch < 2:
+        for batch in loader:
+            seen.append(batch.tolist())
+            if len(seen) == config["stop"]:
+                sgd.save_checkpoint()
+                return seen
+    return seen
+
+
+def test_ddp_killed_in_mid_epoch_ends_with_the_bits_of_an_unbroken_run(owner):
+    rows = sgd.data.from_items({"x": x / 1024, "y": 5 * x / 1024 + 10} for x in range(1000))
+    train, validation = rows.random_shuffle().split_at_indices([800])
+    dataset = {
+        "train": train.repeat().random_shuffle_each_window(),
+        "validation": validation.repeat(),
+    }
+    trainer = owner.trainer(backend="torch")
+    (line, first, _), (_, second, _) = trainer.run(fit_a_line, {"kill": False}, dataset=dataset)
+    assert [round(number) for number in line] == [5, 10]
+    for epoch in range(3):
+        assert sorted(first[epoch] + second[epoch]) == [x / 1024 for x in range(1000)]
+    (again, rest, restarted), _ = trainer.run(fit_a_line, {"kill": True}, dataset=dataset)
+    assert (again, restarted) == (line, 1)
+    assert rest == [first[1][31 * 4 :], first[2]]
+
+
+def test_a_sampler_resumes_at_what_the_loop_got_and_not_what_workers_fetched(owner):
+    trainer = owner.trainer(backend="torch")
+    whole = trainer.run(sample_until, {"loader": {}, "stop": 0})
+    assert sorted(row for one in whole for batch in one for row in batch) == sorted(
+        [*range(41)] * 2
+    )
+    for loader in {}, {"num_workers": 2}, {"num_workers": 1, "persistent_workers": True}:
+        before = trainer.run(sample_until, {"loader": loader, "stop": 14})
+        saved = trainer.latest_checkpoint_path
+        after = trainer.run(sample_until, {"loader": loader, "stop": 0}, checkpoint=saved)
+        assert [early + late for early, late in zip(before, after, strict=True)] == whole
+
+
+def test_tensorflow_gets_the_same_batches_and_fetches_none_early(oarlock):
+    script = """
+        import oarlock, tensorflow as tf
+        shard = oarlock.data.from_numpy({"x": range(5), "y": range(5, 10)}).get_shard("rows")
+        batches = shard.to_tf(label_column="y", feature_column_dtypes=tf.float32, batch_size=2)
+        x, y = next(iter(batches))
+        print(x.numpy().tolist(), y.numpy().tolist())
+        for _ in range(2):
+            print([len(x) for x, _ in batches])
+    """
+    lines = oarlock.run(oarlock.write("train.py", script)).lines("worker-0")
+    assert lines == ["[[0.0], [1.0]] [[5], [6]]", "[2, 1]", "[2, 2, 1]"]
