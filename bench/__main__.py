@@ -5,6 +5,7 @@ import argparse
 import checkpoints
 import cluster
 import collectives
+import data
 import jobs
 import launch
 import simulation
@@ -19,6 +20,7 @@ AREAS = {
     "trainer": trainer,
     "cluster": cluster,
     "jobs": jobs,
+    "data": data,
     "simulation": simulation,
 }
 

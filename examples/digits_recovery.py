@@ -1,4 +1,4 @@
-"""Trains the classifier of `digits.py` with reports and checkpoints, and survives a killed rank.
+"""Trains the classifier of `digits.py` on shards, with checkpoints, and survives a killed rank.
 
     oarlock run --nproc-per-node 2 examples/digits_recovery.py --kill-in-epoch 10
 
@@ -12,12 +12,12 @@ import signal
 
 import torch
 import torch.distributed as dist
-from digits import accuracy, load_datasets, train_epoch
+from digits import accuracy, load_datasets
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
-from torch.utils.data import DataLoader, DistributedSampler
 
 import oarlock
+import oarlock.data
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -34,15 +34,31 @@ def kill_last_rank_once() -> None:
         os.kill(os.getpid(), signal.SIGKILL)
 
 
+def train_epoch(
+    model: nn.Module, optimizer: torch.optim.Optimizer, shard: oarlock.data.DatasetShard
+) -> float:
+    """Returns the mean loss over the rows of all ranks, each of which is seen exactly once."""
+    total = torch.zeros(())
+    for images, labels in shard.to_torch(label_column="digit", batch_size=32):
+        optimizer.zero_grad()
+        loss = nn.functional.cross_entropy(model(images), labels[:, 0])
+        loss.backward()
+        optimizer.step()
+        total += loss.detach() * len(images)
+    dist.all_reduce(total)
+    return total.item() / shard.count()
+
+
 def train_and_score(arguments: argparse.Namespace) -> None:
     torch.manual_seed(0)
     train, held_out = load_datasets()
-    sampler = DistributedSampler(train)
-    batches = DataLoader(train, batch_size=32, sampler=sampler)
+    rows = oarlock.data.from_numpy({"pixels": train.tensors[0], "digit": train.tensors[1]})
+    shard = rows.random_shuffle_each_window(seed=0).get_shard("train")
     network = nn.Sequential(nn.Linear(64, 128), nn.ReLU(), nn.Linear(128, 10))
     model = DistributedDataParallel(network)
     optimizer = torch.optim.Adam(model.parameters(), lr=5e-3)
 
+    # This also restores the shard's position, so each epoch has the order that it would have had.
     state = oarlock.load_checkpoint()
     if state:
         network.load_state_dict(state["model"])
@@ -50,8 +66,7 @@ def train_and_score(arguments: argparse.Namespace) -> None:
         print(f"going on after epoch {state['epoch']}")
 
     for epoch in range(state["epoch"] + 1 if state else 1, arguments.epochs + 1):
-        sampler.set_epoch(epoch)
-        loss = train_epoch(model, optimizer, batches)
+        loss = train_epoch(model, optimizer, shard)
         if epoch == arguments.kill_in_epoch:
             kill_last_rank_once()
         oarlock.report(loss=loss, accuracy=accuracy(network, held_out))

@@ -12,7 +12,6 @@ import torch
 from sklearn.datasets import load_digits
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
-from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
 
 import oarlock
 
@@ -28,17 +27,16 @@ def train(config: dict[str, Any]) -> None:
 
     # The Trainer has already formed the process group.
     model = DistributedDataParallel(network)
-    sampler = DistributedSampler(config["train"])
-    batches = DataLoader(config["train"], batch_size=32, sampler=sampler)
+    epochs = oarlock.get_dataset_shard("train").iter_datasets()
+    held_out = oarlock.get_dataset_shard("held_out", split=False)
     for epoch in range(state["epoch"] if state else 0, config["epochs"]):
-        sampler.set_epoch(epoch)
-        for images, labels in batches:
+        for images, labels in next(epochs).to_torch(label_column="digit", batch_size=32):
             optimizer.zero_grad()
-            nn.functional.cross_entropy(model(images), labels).backward()
+            nn.functional.cross_entropy(model(images), labels[:, 0]).backward()
             optimizer.step()
 
-        images, labels = config["held_out"].tensors
-        accuracy = (network(images).argmax(dim=1) == labels).float().mean().item()
+        [(images, labels)] = held_out.to_torch(label_column="digit", batch_size=held_out.count())
+        accuracy = (network(images).argmax(dim=1) == labels[:, 0]).float().mean().item()
         oarlock.report(epoch=epoch + 1, accuracy=accuracy)
         oarlock.save_checkpoint(
             epoch=epoch + 1,
@@ -60,17 +58,14 @@ def main() -> None:
     arguments = parser.parse_args()
 
     pixels, digits = load_digits(return_X_y=True)
-    images, labels = torch.tensor(pixels / 16, dtype=torch.float32), torch.tensor(digits)
-    held_out = torch.arange(len(labels)) % 5 == 0
-    config = {
-        "epochs": arguments.epochs,
-        "train": TensorDataset(images[~held_out], labels[~held_out]),
-        "held_out": TensorDataset(images[held_out], labels[held_out]),
-    }
+    rows = oarlock.data.from_numpy({"pixels": pixels.astype("float32") / 16, "digit": digits})
+    training, held_out = rows.train_test_split(0.2, shuffle=True)
+    dataset = {"train": training.random_shuffle_each_window(seed=0), "held_out": held_out}
+    config = {"epochs": arguments.epochs}
 
     with oarlock.Trainer("torch", num_workers=arguments.workers) as trainer:
         strategy = oarlock.CheckpointStrategy(num_to_keep=1, checkpoint_score_attribute="accuracy")
-        trainer.run(train, config, callbacks=[Progress()], checkpoint_strategy=strategy)
+        trainer.run(train, config, [Progress()], dataset, checkpoint_strategy=strategy)
 
     best = oarlock.read_checkpoint(trainer.best_checkpoint_path)
     print(f"best accuracy: {best['accuracy']:.1%}, in {trainer.best_checkpoint_path}")

@@ -78,6 +78,7 @@ def test_csv_as_people_save_it_reads_like_a_clean_file(text, options):
         ("Survey,,\n" + CLEAN, "line 1: column 2 has values but no name.*skip_rows"),
         (CLEAN.partition("\n")[2], "line 1: .*column_names"),
         ((CLEAN + "3,1,é\n").encode("cp1252"), "line 4: this is not utf-8.*encoding="),
+        ('{"x": 1, "y": 2}\n{"x": 3, "y": 4}', "line 1: this is JSON"),
         ("x,x\n1,2\n", "two columns named 'x'"),
         ("x,y\n", "has no rows"),
         ("", "has no rows"),
@@ -112,6 +113,7 @@ def test_json_reads_as_lines_or_as_an_array():
         ('{"x": "1", "v": [1, 2]}', "changed from number to string"),
         ('{"x": 1, "v": [1]}', "column 'v' has 1 values, and earlier rows 2"),
         ('{"x": 1, "v": [1, null]}', "column 'v' lacks a value"),
+        ('{"x": 1,}\n{"x": 1}', "must be one JSON object"),
         ('{"x": 1, "v": ', "must be one JSON object"),
     ],
 )
@@ -242,7 +244,8 @@ def test_a_long_decode_shows_its_progress(monkeypatch, capsys):
 
 
 @pytest.mark.parametrize(
-    ("package", "path", "extra"), [("pyarrow", "a.csv", "data"), ("fsspec", "memory://a", "remote")]
+    ("package", "path", "extra"),
+    [("pyarrow", "a.csv", "data"), ("fsspec", "memory://a", "storage")],
 )
 def test_a_missing_extra_is_named_and_the_package_stays_light(package, path, extra):
     written("a.csv", CLEAN)

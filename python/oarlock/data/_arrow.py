@@ -1,5 +1,6 @@
 """Turns Arrow's columns into blocks, and refuses what would not come back as it went in."""
 
+import bisect
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -27,6 +28,19 @@ class _RowError(Exception):
 def first_true(mask: Any) -> int:
     """-1 if there is none."""
     return int(pc.index(mask, True).as_py())
+
+
+def first_fault(rows: int, read_first: Callable[[int], object]) -> int:
+    """The row that makes reading fail, given a way to read that many from the start."""
+
+    def fails(row: int) -> bool:
+        try:
+            read_first(row + 1)
+        except pa.ArrowInvalid:
+            return True
+        return False
+
+    return bisect.bisect_left(range(rows), True, key=fails)
 
 
 def chosen_columns(names: list[str], options: Options, origin: str) -> list[str]:

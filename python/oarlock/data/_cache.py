@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import os
+import shutil
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -47,29 +48,33 @@ class Entry:
         self._link = self._folder / f"{stamp_key}.link"
         # A fixed set of locks, since removing a lock's file would let two processes hold it.
         self._lock = self._folder / f"{stamp_key[:2]}.lock"
+        self._scratch = self._lock.with_suffix(".draft")
 
     def by_stamps(self) -> Table | None:
         return _open(self._link)
 
     @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self) -> Iterator[Path]:
+        """Yields an empty folder for downloads and drafts."""
         with self._lock.open("ab") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            yield
+            shutil.rmtree(self._scratch, ignore_errors=True)
+            self._scratch.mkdir()
+            try:
+                yield self._scratch
+            finally:
+                shutil.rmtree(self._scratch, ignore_errors=True)
 
     def by_content(self, key: str, decode: Callable[[], Iterable[Block]]) -> Table:
         path = self._folder / f"{key}.table"
         if table := _open(path):
             return table
-        draft = self._lock.with_suffix(".draft")
-        try:
-            with draft.open("w+b") as file:
-                write_table(decode(), file, self._folder, self._limit)
-                os.fsync(file.fileno())
-                table = Table(file)
-            draft.rename(path)
-        finally:
-            draft.unlink(missing_ok=True)
+        draft = self._scratch / "table"
+        with draft.open("w+b") as file:
+            write_table(decode(), file, self._scratch, self._limit)
+            os.fsync(file.fileno())
+            table = Table(file)
+        draft.rename(path)
         _trim(self._folder, self._limit, spared=path)
         return table
 
@@ -114,4 +119,4 @@ def _trim(folder: Path, limit: int, spared: Path) -> None:
         with draft.with_suffix(".lock").open("ab") as lock, contextlib.suppress(BlockingIOError):
             # Free only if the process that was writing it has died.
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            draft.unlink(missing_ok=True)
+            shutil.rmtree(draft, ignore_errors=True)

@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from oarlock.data._arrow import Locate, block_of, chosen_columns
+from oarlock.data._arrow import Locate, block_of, chosen_columns, first_fault
 from oarlock.data._cache import Progress
 from oarlock.data._csv_text import CsvFile
 from oarlock.data._sources import Input, Options
@@ -107,17 +107,9 @@ def _typed(cells: Any, name: str, kind: str, options: Options, locate: Locate) -
     numerals = _as_numerals(cells, options)
     if (typed := _cast(numerals, kind)) is not None:
         return typed
-    row = _first_bad(numerals, kind)
+    row = first_fault(len(cells), lambda count: numerals[:count].cast(kind))
     raise ValueError(
         f"{locate(row)}: column {name!r} has {cells[row].as_py()!r:.60}, which is not a plain "
         f"{'true or false' if kind == 'bool' else f'number that fits {kind}'}; correct it, pass "
         f"decimal=',' for decimal commas, or column_types={{{name!r}: 'string'}} for text"
     )
-
-
-def _first_bad(cells: Any, kind: str) -> int:
-    low, high = 0, len(cells)
-    while high - low > 1:
-        middle = (low + high) // 2
-        low, high = (low, middle) if _cast(cells[low:middle], kind) is None else (middle, high)
-    return low

@@ -94,6 +94,8 @@ class CsvFile:
 
     def _find_header(self) -> list[str]:
         for number, line in enumerate(self._lines(), self._skipped + 1):
+            if re.match(r'\s*(\[\s*)?\{\s*"', line):
+                raise ValueError(f"{self.name}, line {number}: this is JSON; use read_json()")
             if hint := re.fullmatch(r"sep=(.)", line.strip(' "\r\n')):
                 self._delimiter = self._options.delimiter or hint[1]
             elif line.strip(f" \r\n{_DELIMITERS}"):

@@ -3,7 +3,7 @@
 import importlib
 from typing import Any
 
-_EXTRAS = {"fsspec": "remote", "numpy": "data", "pyarrow": "data"}
+_EXTRAS = {"fsspec": "storage", "numpy": "data", "pyarrow": "data"}
 
 
 def require(package: str, purpose: str) -> Any:

@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.json
 
-from oarlock.data._arrow import block_of, chosen_columns
+from oarlock.data._arrow import block_of, chosen_columns, first_fault
 from oarlock.data._cache import Progress
 from oarlock.data._sources import Input, Options
 from oarlock.data._table import BLOCK_BYTES, Block
@@ -28,24 +28,25 @@ class _Chunk:
         return f"{self.origin}, {self.unit} {self.numbers[min(row, len(self.numbers) - 1)]}"
 
     def parse(self, schema: Any = None) -> Any:
-        text = "\n".join(self.lines).encode()
         try:
-            return pyarrow.json.read_json(
-                pa.BufferReader(text),
-                pyarrow.json.ReadOptions(use_threads=False, block_size=len(text) + 1),
-                pyarrow.json.ParseOptions(schema, None, "ignore" if schema else "infer"),
-            )
+            return _parse(self.lines, schema)
         except pa.ArrowInvalid as error:
-            found = re.fullmatch(
-                r"(?:JSON parse error: )?(.*?)\.?(?: in row (\d+))?", str(error), re.S
-            )
-            assert found
-            # Only a text that ends too soon comes with no row.
-            row = int(found[2] or len(self.lines))
+            # pyarrow names the row of only some faults.
+            row = first_fault(len(self.lines), lambda count: _parse(self.lines[:count], schema))
+            cause = re.sub(r"^JSON parse error: |\.?( in row \d+)?$", "", str(error))
             raise ValueError(
-                f"{self.locate(row)}: {found[1]}; each {self.unit} must be one JSON "
-                "object, with the same kinds of value as the others"
+                f"{self.locate(row)}: {cause}; each {self.unit} must be one JSON object, with the "
+                "same kinds of value as the others"
             ) from None
+
+
+def _parse(lines: list[str], schema: Any) -> Any:
+    text = "\n".join(lines).encode()
+    return pyarrow.json.read_json(
+        pa.BufferReader(text),
+        pyarrow.json.ReadOptions(use_threads=False, block_size=len(text) + 1),
+        pyarrow.json.ParseOptions(schema, None, "ignore" if schema else "infer"),
+    )
 
 
 def decode(inputs: list[Input], options: Options, progress: Progress) -> Iterator[Block]:

@@ -62,14 +62,14 @@ class Files:
         entry = Entry(key_of(recipe, [(file.name, file.stamp) for file in files]))
         if table := entry.by_stamps():
             return table
-        with entry.locked(), tempfile.TemporaryDirectory(prefix="oarlock-data-") as scratch:
+        with entry.locked() as scratch:
             if table := entry.by_stamps():
                 return table
             progress = Progress(self.patterns[0])
             inputs, checksums = [], []
             for index, file in enumerate(files):
                 progress.show(f"reading file {index + 1} of {len(files)}")
-                inputs.append(Input(file.on_disk(Path(scratch), index), file.name))
+                inputs.append(Input(file.on_disk(scratch, index), file.name))
                 with inputs[-1].path.open("rb") as contents:
                     checksums.append(_core.checksum_of_file(contents.fileno()))
             key = key_of(recipe, checksums)
