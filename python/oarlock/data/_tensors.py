@@ -83,7 +83,7 @@ def _group(table: Table, names: list[str], types: Sequence[Any]) -> Group:
 def _name(dtype: Any) -> str:
     if type(dtype).__module__ == "torch":
         return str(dtype).removeprefix("torch.")
-    return np.dtype(getattr(dtype, "as_numpy_dtype", dtype)).name
+    return str(np.dtype(getattr(dtype, "as_numpy_dtype", dtype)).name)
 
 
 class Assembler:
