@@ -132,10 +132,27 @@ def check_name(name: str, /) -> None: ...
 def parse_bytes(text: str, /) -> int: ...
 def format_bytes(size: int, /) -> str: ...
 def converts(source: str, target: str, /) -> bool: ...
-def open_cursor(name: str, contents: str, selections: _Selections, epoch_seed: int | None, split: bool, even: bool, /) -> Cursor: ...
+def open_cursor(
+    name: str,
+    contents: str,
+    selections: _Selections,
+    epoch_seed: int | None,
+    split: bool,
+    even: bool,
+    /,
+) -> Cursor: ...
 
 class Cursor:
-    def __init__(self, contents: str, selections: _Selections, epoch_seed: int | None, rank: int, ranks: int, even: bool, /) -> None: ...
+    def __init__(
+        self,
+        contents: str,
+        selections: _Selections,
+        epoch_seed: int | None,
+        rank: int,
+        ranks: int,
+        even: bool,
+        /,
+    ) -> None: ...
     @property
     def epoch(self) -> int: ...
     @property
