@@ -16,7 +16,8 @@ CXX_FILES = $(shell find $(wildcard include src python tests bench examples) -na
 UNITY_FILES = $(sort $(shell grep -o 'build/dev/[^" ]*/unity_0_cxx\.cxx' build/dev/compile_commands.json))
 # These are built as a user would build them, against the public headers alone.
 USER_PROGRAMS = $(filter-out src/% python/% tests/cpp/% tests/fuzz/% bench/simulation.cpp %.hpp,$(CXX_FILES))
-TIDY := xargs -P 2 -I {} $(BIN)/clang-tidy --quiet
+# Clang finds deprecated calls inside GCC's own library.
+TIDY := xargs -P 2 -I {} $(BIN)/clang-tidy --quiet --extra-arg=-Wno-deprecated-declarations
 
 export PATH := $(BIN):$(PATH)
 export CMAKE_CXX_COMPILER_LAUNCHER := ccache
@@ -61,7 +62,7 @@ lint: configure
 	@echo clang-format
 	@$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
 	@echo clang-tidy
-	@printf '%s\n' $(UNITY_FILES) src/cli/main.cpp | $(TIDY) -p build/dev {}
+	@printf '%s\n' $(UNITY_FILES) | $(TIDY) -p build/dev {}
 	@printf '%s\n' $(USER_PROGRAMS) | $(TIDY) {} -- -std=c++20 -Iinclude
 
 format: .venv/dev.stamp

@@ -64,19 +64,22 @@ class Job {
   }
 
   void train(int attempt) {
-    for (int host = 0; host < hosts_; ++host)
+    for (int host = 0; host < hosts_; ++host) {
       handle(Heard{host, Prepared{attempt, std::vector(tasks_per_host, 40000), 39999}});
+    }
     for (int task = 0; task < tasks_; ++task) tell(TaskStarted{attempt, task, task});
     for (int task = 0; task < tasks_; ++task) tell(CheckpointWanted{attempt, task, task});
     for (int index = 1; index <= steps; ++index) {
-      for (int task = 0; task < tasks_; ++task)
+      for (int task = 0; task < tasks_; ++task) {
         handle(Reported{attempt, task, {{now_, index, {{"loss", 0.5}}}}});
+      }
     }
   }
 
   void commit(const SaveId& save) {
-    for (int task = 0; task < tasks_; ++task)
+    for (int task = 0; task < tasks_; ++task) {
       tell(PartWritten{save.attempt, task, save, {{"shard", 1024, "0123456789abcdef"}}});
+    }
     handle(CommitEnded{save, fmt::format("checkpoints/{}", save.attempt)});
   }
 
@@ -84,8 +87,9 @@ class Job {
     const SaveId save{attempt, SaveForm::shards, 0, 1};
     for (int task = 0; task < tasks_; ++task) tell(SaveMade{attempt, task, save});
     commit(save);
-    for (int task = 1; task < tasks_; ++task)
+    for (int task = 1; task < tasks_; ++task) {
       tell(TaskRaised{attempt, task, "RuntimeError", "Connection closed by peer", true});
+    }
     tell(TaskExited{attempt, 0, {.signal = SIGKILL}});
     for (int task = 1; task < tasks_; ++task) tell(TaskExited{attempt, task, {.code = 1}});
     for (int host = 0; host < hosts_; ++host) handle(Heard{host, Cleared{attempt, {save}}});

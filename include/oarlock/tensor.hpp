@@ -83,8 +83,9 @@ struct Tensor {
   /// Throws if the elements are of another type.
   template <class T>
   std::span<T> as() const {
-    if (dtype != dtype_of<T>())
+    if (dtype != dtype_of<T>()) {
       throw std::invalid_argument(name + " was saved with another element type");
+    }
     return {reinterpret_cast<T*>(data.get()), size_in_bytes / sizeof(T)};
   }
 };

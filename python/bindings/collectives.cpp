@@ -55,7 +55,7 @@ void init_collectives(nb::module_& module) {
       .value("float64", DType::f64);
   module.def("can_reduce", collective::can_reduce);
 
-  nb::exception<CollectiveError>(module, "CollectiveError", PyExc_RuntimeError);
+  const nb::exception<CollectiveError> lost(module, "CollectiveError", PyExc_RuntimeError);
   nb::class_<Progress>(module, "Progress");
   nb::class_<worker::Group>(module, "Group")
       .def(nb::init<const std::string&, int, std::vector<int>>())

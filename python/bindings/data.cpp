@@ -33,8 +33,9 @@ struct Outputs {
 
 data::RowOrder order_from(const Selections& selections, std::optional<uint64_t> epoch_seed) {
   data::RowOrder order{.epoch_seed = epoch_seed};
-  for (const auto& [first, count, seed] : selections)
+  for (const auto& [first, count, seed] : selections) {
     order.selections.push_back({first, count, seed});
+  }
   return order;
 }
 
@@ -103,8 +104,9 @@ void bind_table(nb::module_& module) {
       .def(nb::init<>())
       .def("add", [](Outputs& self, std::string_view element, const Fields& described) {
         std::vector<data::Field> fields;
-        for (const auto& [offset, name, count] : described)
+        for (const auto& [offset, name, count] : described) {
           fields.push_back({offset, parse_enum<Element>(name), count});
+        }
         self.arrays.emplace_back(parse_enum<Element>(element), fields);
       });
   module.def("converts", [](std::string_view from, std::string_view to) {

@@ -19,8 +19,9 @@ struct Place {
 
 std::string text_of(nb::handle string) {
   Py_ssize_t size = 0;
-  if (const char* text = PyUnicode_AsUTF8AndSize(string.ptr(), &size))
+  if (const char* text = PyUnicode_AsUTF8AndSize(string.ptr(), &size)) {
     return {text, static_cast<size_t>(size)};
+  }
   // A file name may hold lone surrogates.
   PyErr_Clear();
   return text_of(string.attr("encode")("utf-8", "backslashreplace").attr("decode")());
@@ -48,8 +49,9 @@ Value to_value(nb::handle value, const Place& place) {
   }
   if (PyUnicode_Check(object)) return text_of(value);
   if (value.is_none()) return {};
-  if (place.depth >= max_report_depth)
+  if (place.depth >= max_report_depth) {
     refuse("cannot report '{}': it is nested more than {} deep", place.text(), max_report_depth);
+  }
   if (PyDict_Check(object)) {
     Metrics nested;
     add_entries(nested, value, &place);

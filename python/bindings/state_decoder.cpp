@@ -38,29 +38,34 @@ class StateDecoder {
  private:
   nb::object tagged(const std::string& tag, const Node& contents) {
     if (tag == "dict") return fill(nb::dict(), contents);
-    if (tag == "tuple" || tag == "set" || tag == "frozenset" || tag == "float")
+    if (tag == "tuple" || tag == "set" || tag == "frozenset" || tag == "float") {
       return builtins_.attr(tag.c_str())(value_of(contents));
+    }
     if (tag == "int") return builtins_.attr("int")(value_of(contents), 16);
     if (tag == "bytes") return builtins_.attr("bytes")(memory_of(find(contents)));
-    if (tag != "pickle")
+    if (tag != "pickle") {
       throw CheckpointError("its structure holds an unknown kind of value: " + tag);
+    }
     const Tensor& pickled = find(contents);
-    if (!trusted_)
+    if (!trusted_) {
       throw CheckpointError(
           checkpoint::untrusted(fmt::format("the checkpoint, under '{}',", pickled.name)));
+    }
     return nb::module_::import_("pickle").attr("loads")(memory_of(pickled));
   }
 
   nb::object fill(nb::object dict, const Node& entries) {
-    for (size_t at = 0; at < entries.size(); at += 2)
+    for (size_t at = 0; at < entries.size(); at += 2) {
       dict[value_of(entries.at(at))] = value_of(entries.at(at + 1));
+    }
     return dict;
   }
 
   const Tensor& find(const Node& name) const {
     const auto found = tensors_.find(name.get_ref<const std::string&>());
-    if (found == tensors_.end())
+    if (found == tensors_.end()) {
       throw CheckpointError("its structure names a tensor that it lacks");
+    }
     return *found->second;
   }
 

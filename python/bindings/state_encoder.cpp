@@ -18,8 +18,9 @@ bool is_exactly(nb::handle value, PyTypeObject& type) { return Py_TYPE(value.ptr
 
 std::optional<std::string_view> utf8_of(nb::handle string) {
   Py_ssize_t size = 0;
-  if (const char* text = PyUnicode_AsUTF8AndSize(string.ptr(), &size))
+  if (const char* text = PyUnicode_AsUTF8AndSize(string.ptr(), &size)) {
     return std::string_view(text, size);
+  }
   PyErr_Clear();
   return std::nullopt;
 }
@@ -102,9 +103,10 @@ void StateEncoder::write(nb::handle value) {
     (this->*write_contents)(value);
     structure_ += '}';
   };
-  if (++nodes_ > most_nodes)
+  if (++nodes_ > most_nodes) {
     refuse("cannot save '{}': the state has over 20 million values; keep long lists in arrays",
            path_);
+  }
   if (value.is_none()) return plain("null");
   if (is_exactly(value, PyBool_Type)) return plain(value.ptr() == Py_True ? "true" : "false");
   if (is_exactly(value, PyLong_Type)) {
@@ -229,8 +231,9 @@ void StateEncoder::write_tensor(const nb::tuple& exported) {
       }
     }
   }
-  if (const auto order = memory_order(buffer); !order.empty())
+  if (const auto order = memory_order(buffer); !order.empty()) {
     structure_ += fmt::format(R"(,"order":[{}])", fmt::join(order, ","));
+  }
   if (!identity.empty()) {
     identity += static_cast<char>(buffer.dtype);
     append_bytes<int64_t>(identity, buffer.shape);

@@ -14,11 +14,13 @@ Agent::Agent(link::Loop& loop, Uplink& uplink, const Outpost* outpost, link::Han
   loop.on_signal(SIGCHLD, [this] { reap(); });
   // A scheduler signals every process of a job, and the controller decides what follows.
   for (const int signal : {SIGTERM, SIGINT, SIGHUP, SIGUSR1}) loop.on_signal(signal, [] {});
-  uplink_.listen([this](ToAgent message,
-                        const auto&) { std::visit([this](auto& order) { obey(order); }, message); },
-                 [this](const std::string& reason) {
-                   part({.reason = "the link to the controller was lost: " + reason});
-                 });
+  uplink_.listen(
+      [this](ToAgent message, const auto&) {
+        std::visit([this](auto& order) { this->obey(order); }, message);
+      },
+      [this](const std::string& reason) {
+        part({.reason = "the link to the controller was lost: " + reason});
+      });
 }
 
 void Agent::part(wire::Parted parting) {

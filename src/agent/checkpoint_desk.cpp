@@ -199,8 +199,9 @@ void CheckpointDesk::on_caller_gone(Caller& caller) {
   serve(caller, wire::LoadFinished{});
   for (int slot = 0; slot < wire::buffers_per_task; ++slot) {
     wire::EndSave unfinished{.slot = slot, .keep = false};
-    if (saves.filling.contains(slot) && saves.filling[slot].caller == &caller)
+    if (saves.filling.contains(slot) && saves.filling[slot].caller == &caller) {
       serve(caller, unfinished);
+    }
   }
 }
 

@@ -76,8 +76,9 @@ void run_remote_agent(os::Fd socket) {
   }
   os::end_descendants({}, os::orphan_grace);
   // Ray may kill the keeper outright.
-  if (!keeper.send(wire::encode<wire::FromJoiningAgent>(parting), {}) || !order.rejoins)
+  if (!keeper.send(wire::encode<wire::FromJoiningAgent>(parting), {}) || !order.rejoins) {
     tidy_scratch(order.scratch);
+  }
 }
 
 }  // namespace oarlock::agent

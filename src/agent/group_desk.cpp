@@ -16,12 +16,14 @@ std::shared_ptr<GroupDesk::Group> GroupDesk::make_group(const wire::JoinGroup& r
 }
 
 void GroupDesk::serve(Caller& caller, const wire::JoinGroup& request) {
-  if (request.rank < 0 || request.rank >= request.size || request.size > max_tasks_per_host)
+  if (request.rank < 0 || request.rank >= request.size || request.size > max_tasks_per_host) {
     return caller.channel.fail("it asked for a place that no group has");
+  }
   if (!forming_.contains(request.name)) forming_[request.name] = make_group(request);
   const auto group = forming_.at(request.name);
-  if (group->shape.size != request.size)
+  if (group->shape.size != request.size) {
     return caller.channel.fail("its group's members disagree on their number");
+  }
   seats_.push_back({&caller, group, request.rank});
   auto passed = copy_to_pass(group->memory);
   if (++group->joined == request.size) {
@@ -49,8 +51,9 @@ void GroupDesk::on_task_ended(const TaskProcess& task) {
   const int rank = task.task().rank;
   if (rank < 0) return;
   ended_ranks_.push_back(rank);
-  if (const auto world = forming_.find(wire::world_group); world != forming_.end())
+  if (const auto world = forming_.find(wire::world_group); world != forming_.end()) {
     world->second->board().mark_gone(rank);
+  }
 }
 
 }  // namespace oarlock::agent

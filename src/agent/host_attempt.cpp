@@ -23,15 +23,17 @@ HostAttempt::HostAttempt(link::Loop& loop, Uplink& uplink, Launcher& launcher, S
           [this](int id) { return tasks_.contains(id) ? &tasks_.at(id) : nullptr; },
           [this](const Task& task, link::Handler then) { store_results(task, std::move(then)); }),
       earlier_memory_kills_(os::out_of_memory_kills()) {
-  for (const auto& task : plan_.tasks)
+  for (const auto& task : plan_.tasks) {
     tasks_.try_emplace(task.id, loop, uplink, plan_.attempt, task);
+  }
   const Prepared prepared = hold_ports();
   const auto on_installed =
       lifetime_.guard([this, prepared](const std::optional<std::string>& failure) {
         if (stop_signal_ != 0) return;
-        if (failure)
+        if (failure) {
           return uplink_.tell(
               SetupFailed{plan_.attempt, "pip could not install the job's packages", *failure});
+        }
         fetch_call(prepared);
       });
   if (launcher_.install_packages(on_installed)) {
@@ -49,8 +51,9 @@ void HostAttempt::fetch_call(const Prepared& prepared) {
         *folder = depot.fetch_call(run, stop);
       },
       [this, folder, prepared](const std::optional<std::string>& failure) {
-        if (failure)
+        if (failure) {
           return uplink_.tell(SetupFailed{plan_.attempt, "cannot fetch the function: " + *failure});
+        }
         plan_.run.call_folder = *folder;
         uplink_.tell(prepared);
       });
@@ -62,8 +65,9 @@ void HostAttempt::store_results(const Task& task, link::Handler then) {
         depot.store_results(attempt, name, stop);
       },
       [this, then = std::move(then)](const std::optional<std::string>& failure) {
-        if (failure)
+        if (failure) {
           return uplink_.tell(SetupFailed{plan_.attempt, "cannot send back a result: " + *failure});
+        }
         then();
       });
 }
@@ -205,8 +209,9 @@ bool HostAttempt::signal_descendants(int signal, std::set<pid_t> spared) {
   for (const auto& process : os::descendants(spared)) {
     // One that sudo started is beyond reach, and waiting for it would never end.
     any |= kill(process.pid, 0) == 0;
-    if (signal == SIGKILL || terminated_.insert(process.pid).second)
+    if (signal == SIGKILL || terminated_.insert(process.pid).second) {
       os::deliver(process.pid, signal);
+    }
   }
   return any;
 }

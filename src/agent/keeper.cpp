@@ -19,8 +19,9 @@ class Keeper {
  public:
   Keeper(link::Loop& loop, wire::JoinOrder order, std::optional<Seconds> patience)
       : loop_(loop), order_(std::move(order)), patience_(patience), retry_(loop), give_up_(loop) {
-    for (const int signal : os::stop_signals())
+    for (const int signal : os::stop_signals()) {
       loop.on_signal(signal, [this, signal] { on_signal(signal); });
+    }
     start_agent();
     start_waiting();
   }
@@ -80,11 +81,13 @@ class Keeper {
     if (parting_.how == wire::Parting::refused) return leave(2, parting_.reason);
     if (signal_ != 0) return leave(128 + signal_, parting_.reason);
     if (!order_.rejoins) return leave(1, parting_.reason);
-    if (parting_.how == wire::Parting::absent && ever_joined_)
+    if (parting_.how == wire::Parting::absent && ever_joined_) {
       return leave(1, "the job's controller is gone, so the job has ended");
+    }
     if (std::exchange(joined_, false)) start_waiting();
-    if (std::exchange(last_reason_, parting_.reason) != parting_.reason)
+    if (std::exchange(last_reason_, parting_.reason) != parting_.reason) {
       say(fmt::format("{}; trying again", parting_.reason));
+    }
     retry_.after(pause_between_tries, [this] { start_agent(); });
   }
 
@@ -121,17 +124,19 @@ int keep_host(wire::JoinOrder order, std::optional<Seconds> patience, os::Fd tet
   link::Loop loop;
   Keeper keeper(loop, std::move(order), patience);
   std::optional<link::Watch> tie;
-  if (tether)
+  if (tether) {
     tie.emplace(loop, std::move(tether)).when_readable([&] {
       keeper.leave(1, "Ray ended this host's actor");
     });
+  }
   loop.run();
   keeper.end_agent();
-  if (tidy_scratch(scratch))
+  if (tidy_scratch(scratch)) {
     fmt::print(
         stderr,
         "oarlock: files that this host's tasks wrote could not be sent back, and are in {}\n",
         scratch.string());
+  }
   return keeper.exit_code();
 }
 

@@ -64,8 +64,9 @@ os::Command Launcher::command(const Program& program,
   const auto import_first_from = [&](const std::string& folder) {
     prepend(environment["PYTHONPATH"], folder);
   };
-  for (const auto& folder : std::views::reverse(code.python_path))
+  for (const auto& folder : std::views::reverse(code.python_path)) {
     import_first_from(in_copy(folder));
+  }
   if (program.kind == ProgramKind::executable) {
     command.arguments = {find_in(environment, target)};
   } else {
@@ -74,22 +75,25 @@ os::Command Launcher::command(const Program& program,
     if (program.kind == ProgramKind::module) command.arguments.emplace_back("-m");
     command.arguments.push_back(target);
     // -m would import from the working folder before the copy, or before the function's own path.
-    if (program.kind == ProgramKind::module && (code.copied || spec_.owned))
+    if (program.kind == ProgramKind::module && (code.copied || spec_.owned)) {
       environment.try_emplace("PYTHONSAFEPATH", "oarlock");
+    }
     // The start-up hook takes its own folder off the path again.
     import_first_from(os::installation().package / "_startup");
   }
   command.arguments.insert(command.arguments.end(), program.arguments.begin(),
                            program.arguments.end());
-  if (!spec_.job_dir.empty())
+  if (!spec_.job_dir.empty()) {
     command.arguments.insert(command.arguments.end(), {"--job-dir", spec_.job_dir});
+  }
   command.environment = os::assignments(environment);
   return command;
 }
 
 std::optional<std::string> Launcher::reason_for_cold_start(const Program& program) const {
-  if (program.kind == ProgramKind::executable)
+  if (program.kind == ProgramKind::executable) {
     return "the program is not run by Oarlock's Python (--no-python)";
+  }
   if (spec_.cold_start) return "--cold-start was given";
   return std::nullopt;
 }

@@ -44,8 +44,9 @@ void MemoryWatch::sample() {
     // An orphan is no longer below its task, but is still in its session.
     const auto owner =
         running_.find(running_.contains(process.root) ? process.root : process.session);
-    if (owner != running_.end() && owner->second->task().resources.memory_is_limit)
+    if (owner != running_.end() && owner->second->task().resources.memory_is_limit) {
       trees[owner->second].push_back(process.pid);
+    }
   }
   for (const auto& [task, tree] : trees) {
     const uint64_t limit = task->task().resources.memory;

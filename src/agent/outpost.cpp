@@ -57,8 +57,9 @@ void Outpost::fetch_code(link::FileLink& link) const {
   link.tell(wire::Fetch{wire::Area::code});
   const auto stamp = std::chrono::floor<std::chrono::seconds>(fs::file_time_type::clock::now()) -
                      std::chrono::minutes(1);
-  for (const auto& file : link.receive_tree(work / layout.code, os::Durability::cached))
+  for (const auto& file : link.receive_tree(work / layout.code, os::Durability::cached)) {
     fs::last_write_time(file, stamp);
+  }
   os::replace_file(scratch_ / stamp_name, "", os::Durability::cached);
   fs::last_write_time(scratch_ / stamp_name, stamp);
 }
@@ -100,9 +101,10 @@ void Outpost::adapt(JobSpec& spec) const {
     spec.code.copy = (work / layout.code).lexically_normal();
     spec.packages.folder = scratch_ / "packages";
   }
-  if (!shares_working_folder_)
+  if (!shares_working_folder_) {
     spec.working_folder =
         is_controllers_machine_ ? fs::path(spec.code.copy) : work / layout.working;
+  }
   for (const auto& [name, value] : order_.environment) spec.environment[name] = value;
   if (!order_.python.empty()) spec.python = order_.python;
 }
@@ -122,9 +124,10 @@ void Outpost::return_outputs(const std::string& label, const std::stop_token& st
   auto link = open_file_link(stop);
   link.tell(wire::PutOutputs{label});
   for (const std::string area : {package::working_outputs, package::job_dir_outputs}) {
-    if (fs::exists(scratch_ / area))
+    if (fs::exists(scratch_ / area)) {
       link.send_tree(scratch_ / area, area + "/",
                      [&](const auto& entry) { return is_output(entry, stamp); });
+    }
   }
   link.finish_sending();
   fs::remove_all(scratch_);

@@ -18,8 +18,9 @@ PackageInstall::PackageInstall(const JobSpec& spec, std::string base_python)
 void PackageInstall::start(os::Environment environment, Done done) {
   // pip would take whatever lies on these for installed, and they differ between jobs.
   environment.erase("PYTHONPATH");
-  for (const auto* elsewhere : {"PIP_TARGET", "PIP_PREFIX", "PIP_ROOT"})
+  for (const auto* elsewhere : {"PIP_TARGET", "PIP_PREFIX", "PIP_ROOT"}) {
     environment.erase(elsewhere);
+  }
   output_ = os::make_shared_memory("pip", 0);
   done_ = std::move(done);
   pid_ = os::spawn({.arguments = {base_python_, os::installation().package / "_packages/install.py",

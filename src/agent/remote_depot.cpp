@@ -11,8 +11,9 @@ class RemoteDepot : public Depot {
  public:
   explicit RemoteDepot(const Outpost& outpost) : outpost_(outpost) {
     // An earlier agent of this host may have died with these half made.
-    for (const auto* folder : {"saves", "loads", "calls", "datasets"})
+    for (const auto* folder : {"saves", "loads", "calls", "datasets"}) {
       fs::remove_all(outpost.scratch() / folder);
+    }
   }
 
   fs::path staging(const RunSpec& /*run*/, const SaveId& save) const override {
@@ -45,7 +46,7 @@ class RemoteDepot : public Depot {
   fs::path fetch(const CheckpointRef& checkpoint, std::optional<int> part, int reader,
                  const std::stop_token& stop) override {
     const SaveForm form = checkpoint.info.save.form;
-    const fs::path folder = outpost_.scratch() / "loads" / checkpoint::checksum(checkpoint.path);
+    fs::path folder = outpost_.scratch() / "loads" / checkpoint::checksum(checkpoint.path);
     const fs::path previous = std::exchange(last_read_[reader], folder);
     if (!previous.empty() && std::ranges::none_of(last_read_, [&](const auto& entry) {
           return entry.second == previous;
@@ -70,8 +71,9 @@ class RemoteDepot : public Depot {
                           {checkpoint::manifest_name, wanted}});
     link.receive_tree(draft, os::Durability::cached);
     fs::create_directories(folder);
-    for (const auto& name : {std::string(checkpoint::manifest_name), wanted})
+    for (const auto& name : {std::string(checkpoint::manifest_name), wanted}) {
       fs::rename(draft / name, folder / name);
+    }
     return folder;
   }
 

@@ -71,8 +71,9 @@ void TaskServer::drain_mailboxes(const TaskProcess& task) {
 
 void TaskServer::on_message(Caller& caller, wire::FromTask message, const std::string& payload) {
   const auto* hello = std::get_if<wire::Hello>(&message);
-  if (hello != nullptr && hello->attempt == plan_.attempt && caller.task == nullptr)
+  if (hello != nullptr && hello->attempt == plan_.attempt && caller.task == nullptr) {
     caller.task = find_task_(hello->task);
+  }
   if (caller.task == nullptr) return caller.channel.fail("it is not a task of this attempt");
   TaskProcess& task = *caller.task;
   std::visit(

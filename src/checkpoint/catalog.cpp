@@ -31,8 +31,9 @@ auto about(const fs::path& checkpoint, Read read) {
 }
 
 os::Fd open_listed(const fs::path& checkpoint, const FileEntry& file) {
-  if (!fs::is_regular_file(checkpoint / file.name))
+  if (!fs::is_regular_file(checkpoint / file.name)) {
     throw CheckpointError(file.name + " is missing");
+  }
   os::Fd opened = os::open_file(checkpoint / file.name, O_RDONLY);
   if (const uint64_t size = os::file_size(opened.get()); size != file.size) {
     throw CheckpointError(fmt::format("{} {}: it has {} bytes, not {}", file.name,
@@ -54,8 +55,9 @@ std::string checkpoint_name(int64_t number) { return fmt::format("{}{:06}", name
 
 std::optional<int64_t> checkpoint_number(const std::string& name) {
   int64_t number = 0;
-  if (name.starts_with(name_prefix))
+  if (name.starts_with(name_prefix)) {
     std::from_chars(name.data() + name_prefix.size(), name.data() + name.size(), number);
+  }
   return name == checkpoint_name(number) ? std::optional(number) : std::nullopt;
 }
 
@@ -63,8 +65,9 @@ std::map<int64_t, fs::path> list_checkpoints(const fs::path& checkpoints) {
   std::map<int64_t, fs::path> found;
   if (!fs::is_directory(checkpoints)) return found;
   for (const auto& entry : fs::directory_iterator(checkpoints)) {
-    if (const auto number = checkpoint_number(entry.path().filename()))
+    if (const auto number = checkpoint_number(entry.path().filename())) {
       found[*number] = entry.path();
+    }
   }
   return found;
 }
@@ -105,8 +108,9 @@ std::optional<CheckpointRef> newest_whole(const fs::path& checkpoints,
 }
 
 CheckpointRef resolve(const fs::path& path, std::vector<std::string>& complaints) {
-  if (!fs::exists(path))
+  if (!fs::exists(path)) {
     throw CheckpointError(fmt::format("there is no checkpoint at {}", path.string()));
+  }
   const fs::path real = fs::canonical(path);
   if (fs::exists(real / manifest_name)) return {real, verify(real, false).checkpoint, false};
   auto newest =

@@ -50,8 +50,9 @@ Manifest parse_manifest(std::string_view text) {
     throw CheckpointError(fmt::format("the checksum of {} does not match", manifest_name));
   }
   for (const auto& file : manifest.files) {
-    if (!os::is_contained(file.name))
+    if (!os::is_contained(file.name)) {
       throw CheckpointError(fmt::format("{} names a file outside its folder", manifest_name));
+    }
   }
   return manifest;
 }
@@ -59,8 +60,9 @@ Manifest parse_manifest(std::string_view text) {
 Manifest read_manifest(const fs::path& checkpoint) {
   try {
     const os::Fd file = os::open_file(checkpoint / manifest_name, O_RDONLY | O_NONBLOCK);
-    if (os::file_size(file.get()) > largest_manifest)
+    if (os::file_size(file.get()) > largest_manifest) {
       throw CheckpointError("its manifest is over 256 MiB");
+    }
     return parse_manifest(os::read_to_end(file.get()));
   } catch (const std::system_error& error) {
     throw CheckpointError(

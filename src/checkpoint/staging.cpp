@@ -101,8 +101,9 @@ std::vector<FileEntry> seal_part(const fs::path& folder, const std::string& part
       throw CheckpointError(fmt::format("{} is a link or a special file; copy its contents instead",
                                         name.substr(part.size())));
     }
-    if (files.size() > most_files_in_a_part)
+    if (files.size() > most_files_in_a_part) {
       throw CheckpointError("a task may write at most 100,000 files");
+    }
   }
   return files;
 }
@@ -115,8 +116,9 @@ CommitResult commit(const fs::path& checkpoints, const CheckpointInfo& info,
   for (const auto& [task, files] : parts) {
     for (const auto& file : files) {
       const bool in_place = !is_folder(info.save.form) || file.name.starts_with(part_folder(task));
-      if (!in_place || !os::is_contained(file.name))
+      if (!in_place || !os::is_contained(file.name)) {
         throw CheckpointError("a part names a file outside its folder");
+      }
       manifest.files.push_back(file);
     }
   }

@@ -64,8 +64,9 @@ size_t round_up(size_t size, size_t unit) { return (size + unit - 1) / unit * un
 size_t byte_size(const std::string& name, DType dtype, std::span<const int64_t> shape) {
   size_t size = size_of(dtype);
   for (const int64_t length : shape) {
-    if (length < 0 || __builtin_mul_overflow(size, length, &size))
+    if (length < 0 || __builtin_mul_overflow(size, length, &size)) {
       refuse("{} has an impossible shape", name);
+    }
   }
   return size;
 }
@@ -79,8 +80,9 @@ void for_each_in_piece(const Items& items, size_t piece, Visit visit) {
       items, [&](const auto& one) { return one.offset + one.size <= start; });
   for (; item != items.end() && item->offset < end; ++item) {
     const size_t from = std::max(start, item->offset);
-    if (item->size > 0)
+    if (item->size > 0) {
       visit(*item, from - item->offset, std::min(end, item->offset + item->size) - from);
+    }
   }
 }
 
@@ -103,8 +105,9 @@ struct Header {
 Header read_header(int fd, uint64_t size) {
   uint64_t length = 0;
   os::read_exactly(fd, std::as_writable_bytes(std::span(&length, 1)), 0);
-  if (length > largest_header || length + sizeof length > size)
+  if (length > largest_header || length + sizeof length > size) {
     refuse("its header's length is wrong");
+  }
   const uint64_t data_start = sizeof length + length;
   Header header{std::string(data_start, '\0')};
   os::read_exactly(fd, std::as_writable_bytes(std::span(header.bytes)), 0);
@@ -120,8 +123,9 @@ Header read_header(int fd, uint64_t size) {
                   entry.at("shape").get<std::vector<int64_t>>()};
     tensor.size_in_bytes = byte_size(name, tensor.dtype, tensor.shape);
     const auto [from, to] = entry.at("data_offsets").get<std::pair<uint64_t, uint64_t>>();
-    if (from > to || to > size - data_start || to - from != tensor.size_in_bytes)
+    if (from > to || to > size - data_start || to - from != tensor.size_in_bytes) {
       refuse("{} lies outside the file", name);
+    }
     header.arrivals.push_back({std::move(tensor), to - from, data_start + from});
   }
   std::ranges::sort(header.arrivals, {},
@@ -129,8 +133,9 @@ Header read_header(int fd, uint64_t size) {
   uint64_t source = data_start;
   size_t offset = 0;
   for (auto& arrival : header.arrivals) {
-    if (arrival.source != std::exchange(source, source + arrival.size))
+    if (arrival.source != std::exchange(source, source + arrival.size)) {
       refuse("{} does not begin where the tensor before it ends", arrival.tensor.name);
+    }
     // Aligned as a framework's own allocation is, since some kernels round differently otherwise.
     arrival.offset = std::exchange(offset, offset + round_up(arrival.size, cache_line));
   }
@@ -141,8 +146,9 @@ Header read_header(int fd, uint64_t size) {
 /// The file's checksum, taken from what was loaded so that the file is read only once.
 std::string checksum_as_loaded(const Header& header, std::string_view memory) {
   std::vector<std::string_view> pieces{header.bytes};
-  for (const auto& arrival : header.arrivals)
+  for (const auto& arrival : header.arrivals) {
     pieces.push_back(memory.substr(arrival.offset, arrival.size));
+  }
   return checksum_of_pieces(pieces);
 }
 
@@ -181,8 +187,9 @@ TensorLayout::TensorLayout(std::span<const Buffer> buffers, const std::string& s
       refuse("{} needs one stride for each dimension, or none", buffer.name);
     }
     placed_.push_back({&buffer, 0, byte_size(buffer.name, buffer.dtype, buffer.shape)});
-    if (placed_.back().size > 0 && buffer.data == nullptr && !buffer.copy_to)
+    if (placed_.back().size > 0 && buffer.data == nullptr && !buffer.copy_to) {
       refuse("{} has no data", buffer.name);
+    }
   }
   // The format allows no gaps, so only this order keeps every element aligned.
   std::ranges::stable_sort(placed_, std::greater{},

@@ -30,8 +30,9 @@ int completion(Arguments arguments) {
              .examples = "  source <(oarlock completion bash)"},
             arguments);
   const std::string shell = parsed.words.size() == 1 ? parsed.words[0] : "";
-  if (shell != "bash" && shell != "zsh" && shell != "fish")
+  if (shell != "bash" && shell != "zsh" && shell != "fish") {
     refuse("name a shell: bash, zsh or fish");
+  }
   fmt::print("{}", shell == "bash" ? bash_script : shell == "zsh" ? zsh_script : fish_script);
   return 0;
 }

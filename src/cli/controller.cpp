@@ -20,8 +20,9 @@ class Owner : public control::Observer {
   Owner(link::Loop& loop, os::Fd socket, store::JobFolder folder)
       : channel_(loop, std::move(socket)), folder_(std::move(folder)) {
     // The socket alone would not do: children that the owner has forked keep it open.
-    if (os::Fd process{static_cast<int>(syscall(SYS_pidfd_open, getppid(), 0))})
+    if (os::Fd process{static_cast<int>(syscall(SYS_pidfd_open, getppid(), 0))}) {
       process_.emplace(loop, std::move(process));
+    }
   }
 
   void attach(control::Controller& controller) {
@@ -58,8 +59,9 @@ class Owner : public control::Observer {
 
   void on_round(const Round& round) override {
     std::string batch;
-    for (const auto& report : round.reports)
+    for (const auto& report : round.reports) {
       wire::append_report(batch, report.time, report.values, report.index);
+    }
     // A round of large reports may not fit in one frame.
     for (std::string_view rest = batch; !rest.empty();) {
       const auto piece = rest.substr(0, max_report_size);
@@ -114,8 +116,9 @@ class Owner : public control::Observer {
 
 store::HeldJob make_owned_job(const wire::OpenJob& request, JobRecord& record) {
   record = describe_new_job(request.settings, {ProgramKind::module, request.title});
-  if (record.spec.run.resume)
+  if (record.spec.run.resume) {
     refuse("resume: pass checkpoint= to run() to go on from an earlier job");
+  }
   record.spec.owned = true;
   record.owner_pid = getppid();
   record.spec.logdir = request.logdir;

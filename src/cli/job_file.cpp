@@ -119,11 +119,13 @@ class JobFileReader {
 
   // Counted, because YAML's aliases can make a small file stand for a huge one.
   std::string text_of(const YAML::Node& node) {
-    if (!node.IsScalar())
+    if (!node.IsScalar()) {
       fail("expected a single value here, not {}",
            node.IsNull() ? "nothing (put quotes around null and ~)" : "a list or a map");
-    if ((bytes_read_ += node.Scalar().size() + 1) > 2 * largest_job_file)
+    }
+    if ((bytes_read_ += node.Scalar().size() + 1) > 2 * largest_job_file) {
       fail("the file expands to more than 2 MiB");
+    }
     if (node.Scalar().find('\0') != std::string::npos) fail("a value holds a NUL character");
     return node.Scalar();
   }
@@ -131,8 +133,9 @@ class JobFileReader {
   bool truth_of(const YAML::Node& node) {
     const std::string word = lower_case(text_of(node));
     if (word == "true" || word == "yes" || word == "on" || word == "1") return true;
-    if (word != "false" && word != "no" && word != "off" && word != "0")
+    if (word != "false" && word != "no" && word != "off" && word != "0") {
       fail("'{}' is not true or false", word);
+    }
     return false;
   }
 
@@ -192,8 +195,9 @@ class JobFileReader {
       std::string resources;
       const auto read_key = [&](const std::string& key, const YAML::Node& item) {
         const std::vector<std::string> known{"count", "cpus", "memory", "gpus"};
-        if (std::ranges::find(known, folded(key)) == known.end())
+        if (std::ranges::find(known, folded(key)) == known.end()) {
           fail("unknown key '{:.80}'; the nearest valid one is '{}'", key, nearest(key, known));
+        }
         if (folded(key) == "count") {
           count = text_of(item);
         } else {
@@ -211,8 +215,9 @@ class JobFileReader {
                      const std::string path = folded(prefix + key);
                      std::vector<std::string> known;
                      for (const auto& [whole, option] : training_input) {
-                       if (folded(whole).starts_with(path + "."))
+                       if (folded(whole).starts_with(path + ".")) {
                          return read_training_input(value, prefix + key + ".");
+                       }
                        if (folded(whole) == path) return read_training_key(option, value);
                        if (!folded(whole).starts_with(folded(prefix))) continue;
                        const auto rest = prefix.empty() ? whole : whole.substr(whole.find('.') + 1);
@@ -245,9 +250,10 @@ std::vector<Setting> read_job_file(const fs::path& path) {
   try {
     auto documents = YAML::LoadAll(join_surrogate_pairs(os::read_file(path, largest_job_file)));
     std::erase_if(documents, [](const YAML::Node& document) { return document.IsNull(); });
-    if (documents.size() != 1)
+    if (documents.size() != 1) {
       refuse("{} holds {}, and a job file holds one job", path.string(),
              documents.empty() ? "nothing" : "several documents");
+    }
     return JobFileReader(path).read(documents[0]);
   } catch (const YAML::DeepRecursion& error) {
     refuse("{}:{}: it is nested far too deeply for a job file", path.string(), error.mark.line + 1);
@@ -255,8 +261,9 @@ std::vector<Setting> read_job_file(const fs::path& path) {
     refuse("{}:{}: this is not valid YAML or JSON: {}", path.string(), error.mark.line + 1,
            error.msg);
   } catch (const std::system_error& error) {
-    if (error.code() == std::errc::file_too_large)
+    if (error.code() == std::errc::file_too_large) {
       refuse("{} is over 1 MiB, the limit for a job file", path.string());
+    }
     refuse("{}", error.what());
   }
 }
@@ -267,8 +274,10 @@ std::string format_job_file(std::span<const Setting> settings) {
   // Each where it was last given, since of two options that set one thing the later wins.
   for (auto setting = settings.begin(); setting != settings.end(); ++setting) {
     const std::string& option = setting->option;
-    if (std::ranges::find(setting + 1, settings.end(), option, &Setting::option) != settings.end())
+    if (std::ranges::find(setting + 1, settings.end(), option, &Setting::option) !=
+        settings.end()) {
       continue;
+    }
     std::vector<std::string> values;
     for (const auto& other : settings) {
       if (other.option == option) values.push_back(other.value);

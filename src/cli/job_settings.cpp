@@ -26,8 +26,9 @@ std::vector<Option> with_job_options(std::vector<Option> own) {
 
 std::vector<Setting> overridden(std::vector<Setting> settings, std::span<const Setting> changes) {
   for (const auto* list : {"packages", "requirements"}) {
-    if (has_setting(changes, list))
+    if (has_setting(changes, list)) {
       std::erase_if(settings, [&](const Setting& setting) { return setting.option == list; });
+    }
   }
   settings.insert(settings.end(), changes.begin(), changes.end());
   return settings;
@@ -36,18 +37,21 @@ std::vector<Setting> overridden(std::vector<Setting> settings, std::span<const S
 std::vector<Setting> gather_settings(Parsed& parsed) {
   const auto environment = os::current_environment();
   std::vector<Setting> settings;
-  if (environment.contains("PYTHON_EXEC"))
+  if (environment.contains("PYTHON_EXEC")) {
     settings.push_back({"python", environment.at("PYTHON_EXEC")});
+  }
   for (const auto& [name, value] : environment) {
     const Option* option =
         name.starts_with("PET_") ? find_option(lower_case(name.substr(4))) : nullptr;
     if (option == nullptr || option->origin != Origin::torchrun || value.empty()) continue;
-    if (!option->value.empty() || value != "0")
+    if (!option->value.empty() || value != "0") {
       settings.push_back({std::string(option->name), value, name});
+    }
   }
   for (const auto& setting : parsed.settings) {
-    if (setting.option == "file")
+    if (setting.option == "file") {
       settings = overridden(std::move(settings), read_job_file(setting.value));
+    }
   }
   parsed.take("file");
   const bool asks = parsed.take("distributed");
@@ -65,9 +69,10 @@ std::string ml_engine_members(const JobSpec& spec, std::span<const Setting> sett
     std::string key = setting.option;
     std::string value = setting.value;
     std::ranges::replace(key, '-', '_');
-    if (key == "scale_tier")
+    if (key == "scale_tier") {
       std::ranges::transform(value, value.begin(),
                              [](unsigned char c) { return c == '-' ? '_' : std::toupper(c); });
+    }
     if (key.ends_with("_machine_type")) {
       input[key.substr(0, key.rfind("machine_")) + "type"] = value;
     } else if (key == "scale_tier" || key == "region" || key == "job_dir" ||
@@ -76,8 +81,9 @@ std::string ml_engine_members(const JobSpec& spec, std::span<const Setting> sett
     }
   }
   for (const auto& role : spec.roles) {
-    if (!is_lead_role(role.name))
+    if (!is_lead_role(role.name)) {
       input[(role.name == "ps" ? "parameter_server" : role.name) + "_count"] = role.count;
+    }
   }
   return fmt::format(R"(,"job":{},"environment":"cloud")", to_text(input));
 }

@@ -20,11 +20,13 @@ int jobs_cancel(Arguments arguments) {
                name_of(job.state));
     return 0;
   }
-  if (job.controller_host != os::host_name())
+  if (job.controller_host != os::host_name()) {
     refuse("job {} runs from {}; cancel it there", folder.name(), job.controller_host);
+  }
   // The lock is held, so the number is still the controller's. Two signals of one kind might merge.
-  if (job.controller_pid <= 0 || (kill(job.controller_pid, SIGINT) != 0 && errno != ESRCH))
+  if (job.controller_pid <= 0 || (kill(job.controller_pid, SIGINT) != 0 && errno != ESRCH)) {
     os::throw_errno("cannot signal the job's controller");
+  }
   if (parsed.has("force")) kill(job.controller_pid, SIGQUIT);
   kill(job.controller_pid, SIGCONT);
   folder.wait_until_ended();

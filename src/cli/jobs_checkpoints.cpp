@@ -37,8 +37,9 @@ Row listing_row(const Listing& listing) {
   if (listing.problem) return {name, "unusable"};
   std::vector<std::string> scores;
   for (const auto& [metric, score] : listing.scores) {
-    if (scores.size() < 4 && !metric.starts_with('_'))
+    if (scores.size() < 4 && !metric.starts_with('_')) {
       scores.push_back(fmt::format("{}={:.5g}", metric, score));
+    }
   }
   return {name,
           std::string(name_of(*listing.form)),

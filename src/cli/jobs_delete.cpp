@@ -8,8 +8,9 @@ size_t count_checkpoints(const store::JobFolder& job) {
   size_t count = checkpoint::list_checkpoints(job.path() / "checkpoints").size();
   // A logdir of the user's own is only linked to, and stays.
   if (!fs::is_directory(fs::symlink_status(job.logdir_link()))) return count;
-  for (const auto& run : fs::directory_iterator(job.logdir_link()))
+  for (const auto& run : fs::directory_iterator(job.logdir_link())) {
     count += checkpoint::list_checkpoints(run.path() / "checkpoints").size();
+  }
   return count;
 }
 
@@ -29,12 +30,14 @@ void check_deletable(const store::JobFolder& job, bool force) {
     }
   }
   if (force) return;
-  if (const size_t count = count_checkpoints(job))
+  if (const size_t count = count_checkpoints(job)) {
     refuse("job {} has {}; add --force to delete it all the same", job.name(),
            counted(count, "checkpoint"));
-  if (fs::exists(job.outputs()))
+  }
+  if (fs::exists(job.outputs())) {
     refuse("job {} holds files from other hosts in {}; add --force to delete it all the same",
            job.name(), job.outputs().string());
+  }
 }
 
 }  // namespace

@@ -50,14 +50,16 @@ std::string as_text(const store::JobFolder& folder, const JobRecord& job,
       {"Code:", job.spec.code.copied ? "a copy, in " + folder.code().string() : "run in place"},
       {"Folder:", folder.path()},
       {"Created:", format_time(job.created)}};
-  if (job.ended)
+  if (job.ended) {
     facts.push_back({"Ended:", fmt::format("{}, with exit code {}", format_time(*job.ended),
                                            job.exit_code.value_or(0))});
+  }
   std::string text = format_table(facts);
   for (const auto& attempt : attempts) {
     text += fmt::format("\nAttempt {}, {}", attempt.number, format_time(attempt.started));
-    if (attempt.start)
+    if (attempt.start) {
       text += fmt::format(", started {}: {}", name_of(*attempt.start), attempt.start_reason);
+    }
     text += "\n";
     if (&attempt != &attempts.back()) {
       if (attempt.failure) text += fmt::format("  {}\n", headline(attempt.failure->cause));
@@ -73,8 +75,9 @@ std::string as_text(const store::JobFolder& folder, const JobRecord& job,
 }
 
 std::string as_job_file(const JobRecord& job) {
-  if (job.spec.owned)
+  if (job.spec.owned) {
     refuse("job {} was run from Python, so no job file describes it", job.spec.name);
+  }
   // Its name is taken, and its paths mean what they did where it was submitted.
   auto settings = job.settings;
   std::erase_if(settings, [](const Setting& setting) {

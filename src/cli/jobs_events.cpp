@@ -14,8 +14,9 @@ int jobs_events(Arguments arguments) {
             arguments);
   const auto events = store::JobFolder::open(job_name(parsed)).read_events();
   std::vector<Row> rows{{"TIME", "KIND", "MESSAGE"}};
-  for (const auto& event : events)
+  for (const auto& event : events) {
     rows.push_back({format_time(event.time), event.kind, event.message});
+  }
   fmt::print("{}", parsed.has("json") ? to_text(events, 2) + "\n" : format_table(rows));
   return 0;
 }

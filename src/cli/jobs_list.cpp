@@ -25,8 +25,9 @@ class Filter {
  public:
   explicit Filter(const Parsed& parsed) : patterns_(parsed.words) {
     for (const auto& [option, value, origin] : parsed.settings) {
-      if (option == "since")
+      if (option == "since") {
         since_ = Time(std::chrono::system_clock::now()) - parse_duration(value);
+      }
       if (option == "label") labels_.push_back(value);
       if (option != "state") continue;
       for (const auto& state : split(value, ',')) states_.insert(parse_enum<JobState>(state));
@@ -128,8 +129,9 @@ int jobs_list(Arguments arguments) {
     rows.push_back({job.name, std::string(name_of(job.state)), format_time(job.created),
                     duration_of(job), std::to_string(job.tasks),
                     fmt::format("{:.60}", job.command)});
-    for (const auto& task : tasks)
+    for (const auto& task : tasks) {
       rows.push_back({"  " + task["name"].get<std::string>(), task["state"].get<std::string>()});
+    }
   }
   fmt::print("{}", parsed.has("json") ? to_text(listed, 2) + "\n" : format_table(rows));
   return 0;

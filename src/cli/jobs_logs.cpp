@@ -28,14 +28,16 @@ Subject find_subject(const std::string& name) {
     near_miss = Subject{*job, name.substr(cut + 1)};
     known.clear();
     for (const auto& role : job->read_record().spec.roles) {
-      for (int index = 0; index < role.count; ++index)
+      for (int index = 0; index < role.count; ++index) {
         known.push_back(fmt::format("{}-{}", role.name, index));
+      }
     }
     // Hosts may have brought different numbers of workers.
     for (const auto& attempt : job->read_attempts()) {
       if (std::ranges::find(attempt.tasks, near_miss->task, &TaskRecord::name) !=
-          attempt.tasks.end())
+          attempt.tasks.end()) {
         return *near_miss;
+      }
     }
     if (std::ranges::find(known, near_miss->task) != known.end()) return *near_miss;
   }
@@ -87,16 +89,19 @@ class LogPrinter {
   std::vector<Log> list_logs() {
     // An attempt's record is written before any of its tasks starts.
     if (const int count = subject_.job.next_attempt();
-        std::exchange(attempts_read_, count) != count)
+        std::exchange(attempts_read_, count) != count) {
       attempts_ = subject_.job.read_attempts();
+    }
     std::vector<Log> logs;
     for (const auto& attempt : attempts_) {
       for (const auto& task : attempt.tasks) {
         if (attempt_.value_or(attempt.number) != attempt.number ||
-            (!subject_.task.empty() && subject_.task != task.name))
+            (!subject_.task.empty() && subject_.task != task.name)) {
           continue;
-        if (auto path = subject_.job.log(attempt.number, task.name); fs::exists(path))
+        }
+        if (auto path = subject_.job.log(attempt.number, task.name); fs::exists(path)) {
           logs.push_back({attempt.number, task.name, std::move(path)});
+        }
       }
     }
     return logs;
@@ -133,17 +138,20 @@ int jobs_logs(Arguments arguments) {
   if (const auto chosen = parsed.value("attempt")) {
     attempt = parse_count(*chosen, 0, INT32_MAX);
     const int count = subject.job.next_attempt();
-    if (attempt >= count)
+    if (attempt >= count) {
       refuse("job {} has no attempt {}: it has made {}, numbered from 0", subject.job.name(),
              *chosen, count);
+    }
   }
   LogPrinter printer(subject, attempt);
-  if (const auto lines = parsed.value("tail"))
+  if (const auto lines = parsed.value("tail")) {
     printer.skip_to_tail(parse_count(*lines, 0, INT32_MAX));
+  }
   // By polling, since the folder may be on a network disk, where no notification comes.
   for (; parsed.has("follow") && subject.job.is_running();
-       std::this_thread::sleep_for(std::chrono::milliseconds(100)))
+       std::this_thread::sleep_for(std::chrono::milliseconds(100))) {
     printer.print_new(true);
+  }
   printer.print_new(false);
   if (printer.printed_nothing() && !parsed.has("tail") && !parsed.has("follow")) {
     fmt::print(stderr, "oarlock: nothing has been written{}; see `oarlock jobs describe {}`\n",

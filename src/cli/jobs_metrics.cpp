@@ -24,16 +24,18 @@ Json value_json(const Value& value) {
                                },
                                [](const Value::List& list) {
                                  Json array = Json::array();
-                                 for (const auto& element : list)
+                                 for (const auto& element : list) {
                                    array.push_back(value_json(element));
+                                 }
                                  return array;
                                },
                                [](const Value::Dict& dict) {
                                  // Keys are distinct already, and looking each up would take
                                  // quadratic time.
                                  Json::object_t object;
-                                 for (const auto& [name, element] : dict)
+                                 for (const auto& [name, element] : dict) {
                                    object.push_back({name, value_json(element)});
+                                 }
                                  return Json(std::move(object));
                                },
                                [](const auto& plain) { return Json(plain); }},
@@ -104,8 +106,9 @@ void print_csv(const Reader& read) {
     row.resize(header.size());
     for_each_shown(stored, [&](const std::string& name, const Value& value) {
       // A running job may have reported a new metric since the header was made.
-      if (const size_t column = own.size() + columns[name]; column < row.size())
+      if (const size_t column = own.size() + columns[name]; column < row.size()) {
         row[column] = csv_cell(plain_text(value));
+      }
     });
     fmt::print("{}\n", join(row, ","));
   });
@@ -160,8 +163,9 @@ void print_table(const std::string& task, const Reader& read) {
     });
   });
   std::vector<Row> rows{{"METRIC", "REPORTS", "STEP", "LAST", "MIN", "MAX", "PLOT"}};
-  for (size_t column = 0; column < all.size(); ++column)
+  for (size_t column = 0; column < all.size(); ++column) {
     rows.push_back(series_row(columns.names[column], all[column]));
+  }
   fmt::print("{}{}", task, all.empty() ? " has reported nothing\n" : ":\n" + format_table(rows));
 }
 
@@ -172,15 +176,17 @@ std::vector<std::string> choose_tasks(const Parsed& parsed, const store::JobFold
   for (const auto& task : attempts.empty() ? std::vector<TaskRecord>() : attempts.back().tasks) {
     names.push_back(task.name);
     if (task.name == parsed.value("task") ||
-        (task.rank && std::to_string(*task.rank) == parsed.value("rank")))
+        (task.rank && std::to_string(*task.rank) == parsed.value("rank"))) {
       return {task.name};
+    }
     const auto reported = [&](const AttemptRecord& attempt) {
       return fs::exists(job.reports(attempt.number, task.name));
     };
     if (std::ranges::any_of(attempts, reported)) reporters.push_back(task.name);
   }
-  if (parsed.has("task") || parsed.has("rank"))
+  if (parsed.has("task") || parsed.has("rank")) {
     refuse("job {} has no such task; it has {}", job.name(), list_briefly(names));
+  }
   if (!parsed.has("all") && reporters.size() > 1) reporters.resize(1);
   return reporters;
 }
@@ -219,9 +225,10 @@ int jobs_metrics(Arguments arguments) {
   } else if (parsed.has("csv")) {
     print_csv(reader(tasks));
   } else {
-    if (tasks.empty())
+    if (tasks.empty()) {
       fmt::print("job {} has reported nothing; a program does so with oarlock.report()\n",
                  job.name());
+    }
     for (const auto& task : tasks) print_table(task, reader({&task, 1}));
   }
   return 0;

@@ -122,12 +122,14 @@ int jobs_submit(Arguments arguments) {
     refuse("'{}' is not an option; put the program's own arguments after --", words.back());
   }
   if (!words.empty()) parsed.settings.push_back({"script", words[0]});
-  if (parsed.rest && parsed.has("job-args"))
+  if (parsed.rest && parsed.has("job-args")) {
     refuse("give the program's arguments with -a or after --, not both");
+  }
   if (parsed.rest) parsed.settings.push_back(arguments_setting(*parsed.rest));
   JobRecord record = describe_new_job(gather_settings(parsed));
-  if (record.spec.run.program.target.empty())
+  if (record.spec.run.program.target.empty()) {
     refuse("no program to run; give a script, -m MODULE or --program FILE");
+  }
   record.spec.code.copied = true;
   store::HeldJob job = make_job(record);
   return detach(std::move(job), std::move(record), aftermath);
@@ -145,8 +147,9 @@ int jobs_resume(Arguments arguments) {
   const Aftermath aftermath = take_aftermath(parsed);
   const auto folder = store::JobFolder::open(job_name(parsed));
   const JobRecord earlier = folder.read_record();
-  if (parsed.has("name"))
+  if (parsed.has("name")) {
     refuse("a job keeps its name; for a new one, submit with --from-checkpoint {}", folder.name());
+  }
   if (parsed.rest) parsed.settings.push_back(arguments_setting(*parsed.rest));
   auto changes = gather_settings(parsed);
   // The job runs in the folder that it was submitted from, but these paths were typed in this one.
@@ -154,8 +157,9 @@ int jobs_resume(Arguments arguments) {
     constexpr std::array paths{"script",     "code",         "package-path",
                                "packages",   "requirements", "from-checkpoint",
                                "secret-file"};
-    if (std::ranges::find(paths, change.option) != paths.end() && fs::exists(change.value))
+    if (std::ranges::find(paths, change.option) != paths.end() && fs::exists(change.value)) {
       change.value = fs::absolute(change.value);
+    }
   }
   const auto changed = [&](std::initializer_list<const char*> options) {
     return std::ranges::any_of(options,
@@ -175,8 +179,9 @@ int jobs_resume(Arguments arguments) {
                           !changed({"script", "module-name", "program", "code", "package-path"}) &&
                           (has_code || !changed({"packages"})),
                   .packages = !changed({"packages", "requirements", "package-path"})};
-  if (!kept.packages && !changed({"packages"}))
+  if (!kept.packages && !changed({"packages"})) {
     record.spec.packages.given = package::stored_packages(earlier.spec, folder.packages());
+  }
   record.spec.code.copied = earlier.spec.code.copied;
   if (kept.code) record.spec.code = earlier.spec.code;
   if (kept.packages) record.spec.packages = earlier.spec.packages;

@@ -10,8 +10,9 @@ int await_job(const store::JobFolder& folder, bool show_state) {
   for (std::optional<JobState> shown; show_state && folder.is_running();
        std::this_thread::sleep_for(std::chrono::milliseconds(200))) {
     const JobState state = folder.read_record().state;
-    if (std::exchange(shown, state) != state)
+    if (std::exchange(shown, state) != state) {
       fmt::print(stderr, "oarlock: job {} is {}\n", folder.name(), name_of(state));
+    }
   }
   folder.wait_until_ended();
   const JobRecord job = folder.read_record();

@@ -28,15 +28,18 @@ int dispatch(const std::string& path, std::span<const Command> commands, Argumen
     if (completing && arguments.size() > 2 && arguments[1] == command.name &&
         !command.summary.empty()) {
       std::vector<std::string> rest{arguments[0], arguments.back()};
-      if (command.name == "jobs" && arguments.size() > 3)
+      if (command.name == "jobs" && arguments.size() > 3) {
         rest.insert(rest.begin() + 1, arguments[2]);
+      }
       return command.name.starts_with('-') ? 0 : command.run(rest);
     }
     if (completing && arguments.size() == 2 && !command.summary.empty() &&
-        command.name.starts_with(arguments[1]))
+        command.name.starts_with(arguments[1])) {
       fmt::print("{}\n", command.name);
-    if (!arguments.empty() && arguments[0] == command.name)
+    }
+    if (!arguments.empty() && arguments[0] == command.name) {
       return command.run(arguments.subspan(1));
+    }
     if (command.summary.empty()) continue;
     names.emplace_back(command.name);
     rows.push_back({"  " + names.back(), std::string(command.summary)});

@@ -55,8 +55,9 @@ int64_t newest_number(const fs::path& checkpoints) {
 // For a quick answer. Loading checks again, since a manifest could lie.
 void require_trust(const RunSpec& run, const std::optional<fs::path>& fetched,
                    const std::string& url) {
-  if (fetched && !run.trust && checkpoint::read_manifest(*fetched).checkpoint.pickled)
+  if (fetched && !run.trust && checkpoint::read_manifest(*fetched).checkpoint.pickled) {
     refuse("{}", checkpoint::untrusted(url));
+  }
 }
 
 /// Returns whether the job has a checkpoint of its own, here or in its mirror.
@@ -119,8 +120,9 @@ void mention_ignored(std::span<const Setting> settings) {
   for (const auto& setting : settings) {
     const std::string name = "--" + setting.option;
     if (find_option(setting.option)->origin == Origin::ignored &&
-        std::ranges::find(flags, name) == flags.end())
+        std::ranges::find(flags, name) == flags.end()) {
       flags.push_back(name);
+    }
   }
   if (flags.empty()) return;
   fmt::print(stderr,
@@ -170,8 +172,9 @@ store::HeldJob make_job(JobRecord& record, Kept kept) {
     if (code) code->write(folder.code());
     intake.move_into(folder);
     if (!spec.owned) return;
-    if (!spec.logdir.empty())
+    if (!spec.logdir.empty()) {
       return fs::create_directory_symlink(fs::canonical(spec.logdir), folder.logdir_link());
+    }
     fs::create_directory(folder.logdir_link());
   };
   store::HeldJob job =

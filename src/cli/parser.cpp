@@ -16,8 +16,9 @@ const Option& find_long(const Syntax& syntax, const std::string& typed) {
   for (const auto& option : syntax.options) {
     if (option.name == name || option.name == resolve_alias(name)) return option;
     if (!option.group.empty()) known.push_back(fmt::format("--{}", option.name));
-    if (option.origin == Origin::torchrun && option.name.starts_with(name))
+    if (option.origin == Origin::torchrun && option.name.starts_with(name)) {
       abbreviated.push_back(&option);
+    }
   }
   if (abbreviated.size() == 1) return *abbreviated[0];
   refuse("unknown option --{}{}; see `{} --help`", typed, suggestion("--" + name, known),
@@ -26,8 +27,9 @@ const Option& find_long(const Syntax& syntax, const std::string& typed) {
 
 const Option& find_short(const Syntax& syntax, const std::string& word) {
   const auto found = std::ranges::find(syntax.options, word[1], &Option::letter);
-  if (found == syntax.options.end())
+  if (found == syntax.options.end()) {
     refuse("unknown option {}; see `{} --help`", word, syntax.command);
+  }
   return *found;
 }
 
@@ -61,8 +63,9 @@ std::vector<std::string> separate(const Syntax& syntax, Arguments arguments, Par
       words.insert(words.end(), next, arguments.end());
       break;
     }
-    if (!attached && next == arguments.end())
+    if (!attached && next == arguments.end()) {
       refuse("--{} needs a value: {}", option.name, option.value);
+    }
     options.push_back(attached ? word.substr(name_end + (word[name_end] == '=' ? 1 : 0)) : *next++);
   }
   return options;
@@ -71,8 +74,9 @@ std::vector<std::string> separate(const Syntax& syntax, Arguments arguments, Par
 void complete(const Syntax& syntax, const std::string& word) {
   std::vector<std::string> offers;
   for (const auto& option : syntax.options) {
-    if (word.starts_with('-') && !option.group.empty())
+    if (word.starts_with('-') && !option.group.empty()) {
       offers.push_back(fmt::format("--{}", option.name));
+    }
   }
   if (!word.starts_with('-') && syntax.usage.find("JOB") != std::string::npos) {
     for (const auto& job : store::JobFolder::all()) offers.push_back(job.name());

@@ -21,8 +21,9 @@ void check_executable(const JobSpec& spec, const std::string& name) {
                         : os::variable("PATH").value_or("/usr/bin:/bin");
   if (os::find_program(name, path)) return;
   if (!fs::is_regular_file(name)) refuse("there is no program named {}", name);
-  if (access(name.c_str(), X_OK) != 0)
+  if (access(name.c_str(), X_OK) != 0) {
     refuse("{} is not executable; try `chmod +x {}`", name, name);
+  }
   refuse("there is no program named {} on the PATH; write ./{} for the one in this folder", name,
          name);
 }
@@ -50,27 +51,31 @@ void check_machines(const JobSpec& spec) {
   const ClusterSpec& cluster = spec.cluster;
   if (cluster.engine == EngineKind::ray) return;
   for (const auto& role : spec.roles) {
-    if (!role.resources.custom.empty())
+    if (!role.resources.custom.empty()) {
       refuse("the resource '{}' exists only on a Ray cluster; add --engine ray",
              role.resources.custom.begin()->first);
+    }
   }
   if (cluster.engine == EngineKind::local) {
     engines::assign_idle_gpus(spec, engines::all_slots(spec), os::gpus(), "this machine");
     return;
   }
-  if (cluster.node_rank.value_or(0) != 0)
+  if (cluster.node_rank.value_or(0) != 0) {
     refuse("only node 0 starts the job; on the other hosts, use `oarlock run --nnodes ...`");
+  }
   link::shared_secret(cluster);
-  if (!engines::claim_endpoint(cluster.endpoint_port))
+  if (!engines::claim_endpoint(cluster.endpoint_port)) {
     refuse("port {} is in use; choose another for --rdzv-endpoint", cluster.endpoint_port);
+  }
 }
 
 }  // namespace
 
 void check_program(const JobSpec& spec) {
   const Program& program = spec.run.program;
-  if (const auto& path = spec.packages.path; !path.empty() && !fs::is_directory(path))
+  if (const auto& path = spec.packages.path; !path.empty() && !fs::is_directory(path)) {
     refuse("--package-path: {} is not a folder", path);
+  }
   if (program.kind == ProgramKind::executable) return check_executable(spec, program.target);
   if (!spec.python.empty()) check_executable(spec, spec.python);
   if (program.kind == ProgramKind::module) {
@@ -89,8 +94,9 @@ void check_program(const JobSpec& spec) {
 void check_job(const JobSpec& spec) {
   check_text(spec);
   for (const auto& name : spec.secret_variables) {
-    if (!os::variable(name))
+    if (!os::variable(name)) {
       refuse("--env {0}: that variable is not set; export it, or write --env {0}=VALUE", name);
+    }
   }
   check_machines(spec);
 }

@@ -74,8 +74,9 @@ int run(Arguments arguments) {
   settle_program(parsed);
   JobRecord record = describe_new_job(gather_settings(parsed));
   if (!is_node_zero(record.spec.cluster)) return join_job(record);
-  if (record.spec.run.program.target.empty())
+  if (record.spec.run.program.target.empty()) {
     refuse("no program to run; give a script, -m MODULE or --no-python PROGRAM");
+  }
 
   os::become_supervisor();
   store::HeldJob job = make_job(record);

@@ -15,11 +15,14 @@ void StatusLine::add_reports(const Task& task, std::span<const Report> reports) 
   constexpr size_t most_metrics = 32;
   if (reports.empty() || task.id > reporter_.value_or(task.id)) return;
   const int64_t step = step_of(reports.back());
-  if (std::exchange(reporter_, task.id) != task.id || steps_.empty() || step < steps_.back().second)
+  if (std::exchange(reporter_, task.id) != task.id || steps_.empty() ||
+      step < steps_.back().second) {
     steps_.clear();
+  }
   steps_.emplace_back(reports.back().time, step);
-  while (steps_.size() > 2 && steps_.back().first - steps_.front().first > rate_window)
+  while (steps_.size() > 2 && steps_.back().first - steps_.front().first > rate_window) {
     steps_.pop_front();
+  }
   for (const auto& report : reports.last(std::min(reports.size(), most_metrics))) {
     for_each_metric(report.values, [&](const std::string& name, const Value& value) {
       const auto number = as_number(value);

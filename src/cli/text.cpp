@@ -17,8 +17,9 @@ std::string format_table(const std::vector<Row>& rows) {
   std::string text;
   for (const auto& row : rows) {
     std::string line;
-    for (size_t column = 0; column < row.size(); ++column)
+    for (size_t column = 0; column < row.size(); ++column) {
       line += fmt::format("{:{}}  ", row[column], widths[column]);
+    }
     text += line.substr(0, line.find_last_not_of(' ') + 1) + "\n";
   }
   return text;

@@ -64,8 +64,9 @@ RunSpec Job::plan_run(const std::vector<Setting>& settings) const {
   RunSpec run = spec_from(all).run;
   std::vector<std::string> complaints;
   checkpoint::settle_given(run, complaints);
-  for (const auto& complaint : complaints)
+  for (const auto& complaint : complaints) {
     os::write_all(STDERR_FILENO, fmt::format("oarlock: {}\n", complaint));
+  }
   const auto job = store::JobFolder::at(folder());
   // Another job may have used the same logdir, and its checkpoints are not this run's.
   for (run.number = 1; !fs::create_directory(job.run_folder(run.number));) ++run.number;
@@ -86,8 +87,9 @@ void Job::close() { tell(wire::CloseJob{}); }
 
 JobEvent Job::next_event(Interrupted interrupted) {
   const std::unique_lock lock(receiving_, std::try_to_lock);
-  if (!lock || getpid() != owner_)
+  if (!lock || getpid() != owner_) {
     throw std::runtime_error("a job is followed by one thread of the process that started it");
+  }
   std::string payload;
   JobEvent event;
   do {

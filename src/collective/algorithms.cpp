@@ -125,8 +125,9 @@ bool broadcast(const Step& step) {
         if (step.rank == root) send_data(step, next);
       },
       [&](Stretch last) {
-        if (step.rank != root)
+        if (step.rank != root) {
           copy_bytes(step.call.data + last.offset, incoming(step, root), last.bytes);
+        }
       });
 }
 
@@ -134,8 +135,9 @@ bool all_gather(const Step& step) {
   return stream(
       step, whole_slot(step), [&](Stretch next) { send_data(step, next); },
       [&](Stretch last) {
-        for (int rank = 0; rank < ranks(step); ++rank)
+        for (int rank = 0; rank < ranks(step); ++rank) {
           copy_bytes(step.call.parts[rank] + last.offset, incoming(step, rank), last.bytes);
+        }
       });
 }
 
@@ -144,9 +146,10 @@ bool reduce_scatter(const Step& step) {
   return stream(
       step, width,
       [&](Stretch next) {
-        for (int rank = 0; rank < ranks(step); ++rank)
+        for (int rank = 0; rank < ranks(step); ++rank) {
           copy_bytes(outgoing(step) + (rank * width), step.call.parts[rank] + next.offset,
                      next.bytes);
+        }
       },
       [&](Stretch last) {
         reduce_incoming(step, step.call.data + last.offset, step.rank * width, last.bytes);

@@ -23,10 +23,12 @@ std::string describe(const Signature& signature) {
                               "int32",  "float32", "uint64",  "int64",       "float64"};
   std::string text = operations.at(static_cast<size_t>(signature.operation));
   if (signature.operation == Operation::barrier) return text;
-  if (reduces(signature.operation))
+  if (reduces(signature.operation)) {
     text.append(" (").append(reductions.at(static_cast<size_t>(signature.reduction))).append(")");
-  if (signature.operation == Operation::broadcast)
+  }
+  if (signature.operation == Operation::broadcast) {
     text.append(" (root ").append(std::to_string(signature.root)).append(")");
+  }
   return text + " of " + std::to_string(signature.bytes) + " bytes of " +
          dtypes.at(static_cast<size_t>(signature.dtype));
 }
@@ -36,8 +38,9 @@ void check(const Call& call, int size) {
   const auto refuse = [&](const std::string& reason) {
     throw std::invalid_argument("cannot make " + describe(signature) + ": " + reason);
   };
-  if (reduces(signature.operation) && !can_reduce(signature.dtype, signature.reduction))
+  if (reduces(signature.operation) && !can_reduce(signature.dtype, signature.reduction)) {
     refuse("that type has no such reduction");
+  }
   if (signature.root < 0 || signature.root >= size) refuse("the group has no such rank");
   const bool has_parts = signature.operation == Operation::all_gather ||
                          signature.operation == Operation::reduce_scatter;

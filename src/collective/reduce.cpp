@@ -73,8 +73,9 @@ template <Reduction How, class T>
   using Wide = std::conditional_t<std::is_floating_point_v<T>, T,
                                   std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>>;
   if constexpr (How == Reduction::sum) return static_cast<Wide>(left) + static_cast<Wide>(right);
-  if constexpr (How == Reduction::product)
+  if constexpr (How == Reduction::product) {
     return static_cast<Wide>(left) * static_cast<Wide>(right);
+  }
   if constexpr (How == Reduction::average) return left / static_cast<T>(ranks);
   // Only NaN differs from itself.
   // NOLINTBEGIN(misc-redundant-expression)
@@ -95,8 +96,9 @@ template <class Format, Reduction How>
   const size_t count = operands.bytes / sizeof(Stored);
   const int ranks = operands.ranks;
 #pragma omp simd
-  for (size_t i = 0; i < count; ++i)
+  for (size_t i = 0; i < count; ++i) {
     result[i] = Format::store(combined<How>(Format::load(left[i]), Format::load(right[i]), ranks));
+  }
 }
 
 template <class Format>

@@ -1,5 +1,7 @@
 #include "control/agents.hpp"
 
+#include <ranges>
+
 namespace oarlock::control {
 
 void Agents::add(int agent, const Host& host, std::unique_ptr<engines::AgentLink> link) {
@@ -13,8 +15,9 @@ void Agents::remove(int agent) {
 }
 
 void Agents::send(int agent, const ToAgent& message) {
-  if (const auto found = entries_.find(agent); found != entries_.end())
+  if (const auto found = entries_.find(agent); found != entries_.end()) {
     found->second.link->tell(message);
+  }
 }
 
 void Agents::send_to_all(const ToAgent& message) {
@@ -25,8 +28,9 @@ void Agents::send_to_all(const ToAgent& message) {
 std::optional<uint64_t> Agents::count(int agent, size_t size) {
   const auto found = entries_.find(agent);
   if (found == entries_.end() ||
-      (found->second.unconfirmed += window_cost(size)) < output_window / 4)
+      (found->second.unconfirmed += window_cost(size)) < output_window / 4) {
     return std::nullopt;
+  }
   return std::exchange(found->second.unconfirmed, 0);
 }
 
@@ -49,8 +53,8 @@ void Agents::call_back_if_gone() {
 std::vector<std::string> Agents::labels(int first) const {
   std::vector<std::string> names;
   if (labels_.contains(first)) names.push_back(labels_.at(first));
-  for (auto entry = labels_.rbegin(); entry != labels_.rend(); ++entry) {
-    if (entry->first != first) names.push_back(entry->second);
+  for (const auto& [agent, label] : std::views::reverse(labels_)) {
+    if (agent != first) names.push_back(label);
   }
   return names;
 }

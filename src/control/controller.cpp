@@ -34,8 +34,9 @@ Outcome Controller::run() {
   }
   // An earlier controller may have ended before these were in the mirror.
   for (const auto& [number, path] :
-       checkpoint::list_checkpoints(job_.folder.path() / "checkpoints"))
+       checkpoint::list_checkpoints(job_.folder.path() / "checkpoints")) {
     mirror(path);
+  }
   handle(Begin{});
   loop_.run();
   return state_.last_outcome;
@@ -66,8 +67,9 @@ void Controller::handle(Event event) {
 
 void Controller::on_agent(int agent, const Host& host, std::unique_ptr<engines::AgentLink> link) {
   Configure configuration{state_.job.spec};
-  for (const auto& name : configuration.spec.secret_variables)
+  for (const auto& name : configuration.spec.secret_variables) {
     configuration.secrets[name] = os::variable(name).value_or("");
+  }
   link->tell(configuration);
   link->listen(
       [this, agent](FromAgent message, const std::string& payload) {
@@ -95,8 +97,9 @@ void Controller::retire_agents(link::Handler then) {
 }
 
 void Controller::on_reserved(std::vector<Allocation> allocations) {
-  if (state_.job.state == JobState::reserving && state_.job.spec.tensorboard.enabled)
+  if (state_.job.state == JobState::reserving && state_.job.spec.tensorboard.enabled) {
     start_tensorboard();
+  }
   handle(Reserved{std::move(allocations)});
 }
 
@@ -117,8 +120,9 @@ void Controller::start_tensorboard() {
 
 const Task* Controller::find_task(int agent, int attempt, int task) const {
   const Placement& placement = state_.placement;
-  if (attempt != state_.attempt.record.number || !state_.attempt.busy_agents.contains(agent))
+  if (attempt != state_.attempt.record.number || !state_.attempt.busy_agents.contains(agent)) {
     return nullptr;
+  }
   if (task < 0 || std::cmp_greater_equal(task, placement.tasks.size())) return nullptr;
   return placement.hosts[placement.tasks[task].host].agent == agent ? &placement.tasks[task]
                                                                     : nullptr;
@@ -137,8 +141,9 @@ void Controller::hear(int agent, AgentNews& news, const std::string& /*payload*/
 void Controller::hear(int agent, const Output& output, const std::string& bytes) {
   if (const Task* task = find_task(agent, output.attempt, output.task)) {
     keep([&] { logs_.append(*task, output, bytes); });
-    if (!output.traceback && logs_.is_shown(*task, output.stream))
+    if (!output.traceback && logs_.is_shown(*task, output.stream)) {
       observer_.on_output(*task, output.stream, bytes);
+    }
   }
   confirm(agent, bytes.size());
 }
@@ -170,17 +175,19 @@ void Controller::hear(int agent, const HostNotice& notice, const std::string& /*
 void Controller::mirror(const fs::path& checkpoint) {
   const JobSpec& spec = state_.job.spec;
   if (spec.run.checkpoint_url.empty()) return;
-  if (!mirror_)
+  if (!mirror_) {
     mirror_.emplace(loop_,
                     [this](const std::string& text) { act(Announce{"mirror", text, true}); });
+  }
   const std::string run =
       spec.owned ? "/" + fs::path(state_.run.spec.folder).filename().string() : "";
   mirror_->add(checkpoint, spec.run.checkpoint_url + run);
 }
 
 void Controller::confirm(int agent, size_t size) {
-  if (const auto cost = agents_.count(agent, size))
+  if (const auto cost = agents_.count(agent, size)) {
     observer_.when_caught_up([this, agent, cost] { agents_.send(agent, OutputShown{*cost}); });
+  }
 }
 
 void Controller::act(const Reserve& /*reserve*/) { engine_->reserve(); }
@@ -200,8 +207,9 @@ void Controller::act(const SaveAttempt& save) {
 
 void Controller::act(const SaveAttemptSoon& /*save*/) {
   constexpr Seconds delay{1};
-  if (!save_timer_.pending())
+  if (!save_timer_.pending()) {
     save_timer_.after(delay, [this] { act(SaveAttempt{state_.attempt.record}); });
+  }
 }
 
 void Controller::act(const OpenReports& /*open*/) {

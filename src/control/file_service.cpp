@@ -22,8 +22,9 @@ void send_dataset(link::FileLink& link, const RunSpec& run, const std::string& n
   const auto dataset = run.datasets.find(name);
   if (dataset == run.datasets.end()) throw std::runtime_error("the run has no such dataset");
   size_t index = 0;
-  for (const auto& file : data::list_files(dataset->second))
+  for (const auto& file : data::list_files(dataset->second)) {
     link.send_file(data::name_in_order(index++, file), file);
+  }
   link.tell(wire::End{});
 }
 
@@ -140,8 +141,9 @@ void FileService::show_marker(link::FileLink& link, wire::Area area) {
 void FileService::send_files(link::FileLink& link, const wire::Fetch& fetch) {
   const fs::path area = fetch.area >= wire::Area::code ? folder_of(fetch.area) : "";
   const auto within = [&](const fs::path& name) {
-    if (area.empty() || !os::is_contained(name))
+    if (area.empty() || !os::is_contained(name)) {
       throw std::runtime_error("the host asked for a file outside the job");
+    }
     return area / name;
   };
   if (fetch.names.empty()) {

@@ -39,8 +39,9 @@ void Mirror::next() {
       storage_.upload_checkpoint(uploading, url);
     };
   } else {
-    if (finished_)
+    if (finished_) {
       std::exchange(finished_, nullptr)(failed_.empty() ? std::nullopt : last_failure_);
+    }
     return;
   }
   busy_ = true;

@@ -11,8 +11,9 @@
 namespace oarlock::control {
 
 fs::path tensorboard_root(const store::JobFolder& job, const JobSpec& spec) {
-  if (!spec.tensorboard.folder.empty())
+  if (!spec.tensorboard.folder.empty()) {
     return fs::path(spec.working_folder) / spec.tensorboard.folder;
+  }
   return spec.owned ? job.logdir_link() : job.path() / "tensorboard";
 }
 

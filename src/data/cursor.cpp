@@ -94,8 +94,9 @@ void Cursor::find_rows(std::span<uint64_t> places) const {
   const uint64_t carried = position_.carried;
   const auto old_count =
       static_cast<size_t>(std::ranges::lower_bound(places, carried) - places.begin());
-  for (uint64_t& place : places)
+  for (uint64_t& place : places) {
     place = place < carried ? size_ - carried + place : place - carried;
+  }
   if (order_.epoch_seed) {
     // Stream 0 is that of a shuffle that is made once.
     const auto epoch = static_cast<uint64_t>(position_.epoch);

@@ -31,8 +31,9 @@ uint64_t count_batches(uint64_t rows_left, Share share, Batching batching) {
   // All but the last two steps are full.
   uint64_t count = std::max<uint64_t>(rows_left / full, 1) - 1;
   rows_left -= count * full;
-  for (Step step; (step = next_step(rows_left, share, batching)).count > 0; ++count)
+  for (Step step; (step = next_step(rows_left, share, batching)).count > 0; ++count) {
     rows_left -= step.total;
+  }
   return count;
 }
 

@@ -55,8 +55,9 @@ Output::Output(Element element, std::span<const Field> fields) {
   uint64_t last_end = 0;
   for (const Field& field : fields) {
     const Copy copy = converter(field.element, element);
-    if (copy == nullptr)
+    if (copy == nullptr) {
       refuse("cannot convert {} to {}", name_of(field.element), name_of(element));
+    }
     const uint64_t size = field.count * size_of(field.element);
     const uint64_t amount = copy == copy_bytes ? size : field.count;
     if (!pieces_.empty() && pieces_.back().copy == copy && last_end == field.offset) {
@@ -74,8 +75,9 @@ Table::Table(int fd, uint64_t rows, uint64_t record_size)
     : mapping_(os::Mapping::read_only(fd, os::file_size(fd))),
       rows_(rows),
       record_size_(record_size) {
-  if (record_size != 0 && rows > mapping_.bytes().size() / record_size)
+  if (record_size != 0 && rows > mapping_.bytes().size() / record_size) {
     refuse("the table's file is too short for its {}", counted(rows, "row"));
+  }
 }
 
 void Table::gather(std::span<const uint64_t> rows, std::span<const Output> outputs,
@@ -100,16 +102,18 @@ void Table::gather(std::span<const uint64_t> rows, std::span<const Output> outpu
     const std::byte* source = record(rows[place]);
     for (size_t index = 0; index < outputs.size(); ++index) {
       std::byte* target = arrays[index].data() + place * outputs[index].row_size();
-      for (const auto& piece : outputs[index].pieces())
+      for (const auto& piece : outputs[index].pieces()) {
         piece.copy(source + piece.from, target + piece.to, piece.amount);
+      }
     }
   }
 }
 
 std::string_view Table::string_at(uint64_t row, uint64_t offset) const {
   std::array<uint64_t, 2> extent{};
-  if (row >= rows_ || offset + sizeof extent > record_size_)
+  if (row >= rows_ || offset + sizeof extent > record_size_) {
     refuse("the string is not in the table");
+  }
   std::memcpy(extent.data(), record(row) + offset, sizeof extent);
   return mapping_.text().substr(rows_ * record_size_).substr(extent[0], extent[1]);
 }

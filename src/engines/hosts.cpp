@@ -59,17 +59,20 @@ class HostsEngine : public Engine {
       return Dismiss{
           fmt::format("the job at this address, {}, has another program or --rdzv-id", spec_.name)};
     }
-    if (arrival.nodes != spec_.cluster.nodes)
+    if (arrival.nodes != spec_.cluster.nodes) {
       return Dismiss{
           fmt::format("the job has --nnodes {}, not {}", spec_.cluster.nodes, arrival.nodes)};
+    }
     const auto free = std::find(nodes_.begin() + 1, nodes_.end(), std::nullopt);
     const int node = arrival.node_rank.value_or(free - nodes_.begin());
-    if (arrival.node_rank && (node < 1 || node >= spec_.cluster.nodes))
+    if (arrival.node_rank && (node < 1 || node >= spec_.cluster.nodes)) {
       return Dismiss{fmt::format("--node-rank {} is out of range", node)};
+    }
     // The holder may be this very host, on a link that has not yet been given up.
     if (node == spec_.cluster.nodes) return Dismiss{"the job has all of its hosts", false};
-    if (nodes_[node])
+    if (nodes_[node]) {
       return Dismiss{fmt::format("another host has joined as node {}", node), false};
+    }
     take(node, arrival);
     context_.listener.on_agent(nodes_[node]->agent, arrival.host, std::move(link));
     turn_.after({}, [this] { check(); });
@@ -113,8 +116,9 @@ class HostsEngine : public Engine {
     for (size_t role = 0; role < spec_.roles.size(); ++role) {
       const Slot slot{.role = static_cast<int>(role)};
       const bool by_node = spec_.cluster.workers_per_node > 0 && spec_.roles[role].name == "worker";
-      for (int index = 0; !by_node && index < spec_.roles[role].count; ++index)
+      for (int index = 0; !by_node && index < spec_.roles[role].count; ++index) {
         allocations[dealt++ % nodes_.size()].slots.push_back(slot);
+      }
       for (size_t node = 0; by_node && node < nodes_.size(); ++node) {
         const int own = std::clamp(nodes_[node]->arrival.workers, 0, max_tasks_per_host);
         allocations[node].slots.insert(allocations[node].slots.end(),

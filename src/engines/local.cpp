@@ -10,8 +10,9 @@ class LocalEngine : public Engine {
   explicit LocalEngine(const EngineContext& context) : context_(context), turn_(context.loop) {}
 
   void reserve() override {
-    if (queue_ || !LocalQueue::is_needed(context_.job.spec))
+    if (queue_ || !LocalQueue::is_needed(context_.job.spec)) {
       return turn_.after({}, [this] { start_agent(); });
+    }
     EngineListener& listener = context_.listener;
     queue_.emplace(
         context_.loop, context_.job, store::home() / "queue" / os::host_name(),

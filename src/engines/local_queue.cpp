@@ -58,8 +58,9 @@ void LocalQueue::publish() {
 std::vector<LocalQueue::Other> LocalQueue::read_others() const {
   std::vector<Other> others;
   for (const auto& entry : fs::directory_iterator(folder_)) {
-    if (entry.path().extension() != ".json" || entry.path() == file(ticket_.serial, "json"))
+    if (entry.path().extension() != ".json" || entry.path() == file(ticket_.serial, "json")) {
       continue;
+    }
     const fs::path bell_path = fs::path(entry.path()).replace_extension("bell");
     os::Fd bell(open(bell_path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
     char unused = 0;
@@ -119,8 +120,9 @@ std::optional<std::vector<Slot>> LocalQueue::try_to_fit(std::vector<Other> other
   FreeGpus gpus;
   for (const auto& device : os::gpus()) {
     double& free = gpus.emplace_back(device, 1.0).second;
-    for (const auto& other : others)
+    for (const auto& other : others) {
       free -= other.ticket.gpus.contains(device) ? other.ticket.gpus.at(device) : 0;
+    }
   }
   std::erase_if(others,
                 [&](const Other& other) { return !other.ticket.granted || is_own(other.ticket); });
@@ -135,10 +137,11 @@ std::optional<std::vector<Slot>> LocalQueue::try_to_fit(std::vector<Other> other
   }
 
   auto slots = assign_gpus(spec_, all_slots(spec_), std::move(gpus));
-  if (!slots && others.empty())
+  if (!slots && others.empty()) {
     refuse(
         "the GPUs that this job needs are held by another job of the same process; shut that one "
         "down first");
+  }
   const bool too_large = ticket_.cpus > cores || ticket_.memory > memory;
   std::string lack;
   if (!slots) {
@@ -165,8 +168,9 @@ std::optional<std::vector<Slot>> LocalQueue::try_to_fit(std::vector<Other> other
                     counted(static_cast<size_t>(cores), "CPU"), format_bytes(memory)));
   }
   for (const auto& slot : *slots) {
-    for (const auto& gpu : slot.gpus)
+    for (const auto& gpu : slot.gpus) {
       ticket_.gpus[gpu] += std::min(1.0, spec_.roles[slot.role].resources.gpus);
+    }
   }
   ticket_.granted = true;
   publish();
@@ -174,8 +178,9 @@ std::optional<std::vector<Slot>> LocalQueue::try_to_fit(std::vector<Other> other
 }
 
 void LocalQueue::wait_for(std::vector<Other> others, const std::string& reason) {
-  for (auto& other : others)
+  for (auto& other : others) {
     awaited_.emplace_back(loop_, std::move(other.bell)).when_readable([this] { consider(); });
+  }
   if (std::exchange(last_reason_, reason) != reason) callbacks_.notice("waiting: " + reason);
   if (!spec_.reserve_timeout || timeout_.pending()) return;
   timeout_.after(*spec_.reserve_timeout, [this] {

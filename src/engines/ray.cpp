@@ -49,9 +49,10 @@ class RayEngine : public Engine {
   std::string on_agent_lost(int agent, const std::string& reason) override {
     const bool was_of_this_round =
         std::erase_if(nodes_, [&](const auto& entry) { return entry.second.agent == agent; }) > 0;
-    if (wanted_ && was_of_this_round)
+    if (wanted_ && was_of_this_round) {
       turn_.after({},
                   [this, reason] { place_again("a node was lost as the job began: " + reason); });
+    }
     return reason;
   }
 
@@ -72,8 +73,9 @@ class RayEngine : public Engine {
       if (round != round_ || !wanted_) return;
       wire::PlaceGroup request{
           round, spec_.cluster.address, {}, spec_.cluster.placement == Spread::spread};
-      for (const auto& slot : slots_)
+      for (const auto& slot : slots_) {
         request.bundles.push_back(bundle_for(spec_.roles[slot.role].resources));
+      }
       try {
         if (!reception_) {
           reception_.emplace(
@@ -115,8 +117,9 @@ class RayEngine : public Engine {
         },
         [this](const auto&) {
           end_shim();
-          if (wanted_)
+          if (wanted_) {
             give_up(fmt::format("the connection to Ray ended; see {}", log_path().string()));
+          }
         });
   }
 
@@ -150,8 +153,9 @@ class RayEngine : public Engine {
       for (const auto& node : placed.nodes) {
         // Never used twice, so a node of an earlier round cannot pass for one of this.
         const int ticket = tickets_++;
-        for (const auto& bundle : node.bundles)
+        for (const auto& bundle : node.bundles) {
           nodes_[ticket].slots.push_back({slots_.at(bundle.index).role, bundle.gpus});
+        }
         start.orders.push_back(
             {os::address_toward(node.address), reception_->port(), secret_, ticket});
       }
@@ -172,14 +176,16 @@ class RayEngine : public Engine {
 
   std::optional<Dismiss> admit(const Arrival& arrival, std::unique_ptr<AgentLink>& link) {
     const auto node = nodes_.find(arrival.node_rank.value_or(-1));
-    if (node == nodes_.end() || node->second.agent)
+    if (node == nodes_.end() || node->second.agent) {
       return Dismiss{"the gang has been placed elsewhere", false};
+    }
     node->second.agent = node->first;
     node->second.arrival = arrival;
     context_.listener.on_agent(node->first, arrival.host, std::move(link));
     if (std::ranges::all_of(nodes_,
-                            [](const auto& entry) { return entry.second.agent.has_value(); }))
+                            [](const auto& entry) { return entry.second.agent.has_value(); })) {
       turn_.after({}, [this] { finish(); });
+    }
     return std::nullopt;
   }
 

@@ -28,8 +28,9 @@ void Reception::await_visitors() {
     await_visitors();
     auto socket = os::accept_tcp(listener_.fd());
     // Silent connections must not use up the descriptors that the job needs.
-    if (!visitors_.empty() && (visitors_.size() >= most_visitors || (!socket && errno == EMFILE)))
+    if (!visitors_.empty() && (visitors_.size() >= most_visitors || (!socket && errno == EMFILE))) {
       visitors_.pop_front();
+    }
     if (!socket) return;
     const auto visitor = visitors_.emplace(visitors_.end(), context_.loop);
     visitor->address = os::peer_address(socket->get());
@@ -44,8 +45,9 @@ void Reception::shake_hands(Place visitor) {
   try {
     const short event = visitor->session->handshake();
     if (event == 0) return greet(visitor);
-    if (!visitor->watch)
+    if (!visitor->watch) {
       visitor->watch.emplace(context_.loop, os::Fd::duplicate(visitor->session->fd()));
+    }
     const auto again = [this, visitor] { shake_hands(visitor); };
     return event == POLLIN ? visitor->watch->when_readable(again)
                            : visitor->watch->when_writable(again);
@@ -97,8 +99,9 @@ void Reception::dismiss(Place visitor, const Dismiss& dismiss) {
 
 void Reception::note_refusal(const Visitor& visitor, const std::string& reason) {
   const std::string text = fmt::format("refused a connection from {}: {}", visitor.address, reason);
-  if (refusals_.size() < most_refusals_shown && refusals_.insert(text).second)
+  if (refusals_.size() < most_refusals_shown && refusals_.insert(text).second) {
     context_.listener.on_notice(text);
+  }
 }
 
 void Reception::make_reachable(std::vector<Allocation>& allocations) const {

@@ -19,16 +19,18 @@ HostEnvironment::HostEnvironment(const JobSpec& spec, const RunSpec& run, const 
   std::vector<std::string> members;
   for (const auto& role : spec.roles) {
     job_has_gpus_ |= role.resources.gpus > 0;
-    if (role.duty != Duty::evaluator)
+    if (role.duty != Duty::evaluator) {
       members.push_back(cluster_member(role.name, gang.cluster.at(role.name)));
+    }
   }
   cluster_members_ = join(members, ",");
 }
 
 int HostEnvironment::threads(const Task& task) const {
   const double cpus = task.resources.cpus;
-  if (cpus == 0)
+  if (cpus == 0) {
     return task.gpus.empty() ? std::max(1, host_.cores / static_cast<int>(task_count_)) : 1;
+  }
   if (declared_cpus_ <= host_.cores) return static_cast<int>(std::ceil(cpus));
   return std::max(1, static_cast<int>(cpus * host_.cores / declared_cpus_));
 }
@@ -60,8 +62,9 @@ void HostEnvironment::add_gpus(const Task& task, Variables& variables) const {
   const bool own = spec_.gpu_visibility == GpuVisibility::task;
   variables["CUDA_VISIBLE_DEVICES"] = join(own ? task.gpus : job_gpus_, ",");
   // Only the task's own interpreter can tell whether the program uses TensorFlow.
-  if (spec_.gpu_visibility == GpuVisibility::automatic)
+  if (spec_.gpu_visibility == GpuVisibility::automatic) {
     variables["OARLOCK_OWN_GPUS"] = join(task.gpus, ",");
+  }
 }
 
 Variables HostEnvironment::identity(const Task& task) const {

@@ -17,8 +17,9 @@ Connection::Connection(Loop& loop, std::unique_ptr<TlsSession> session, Seconds 
 void Connection::beat() {
   constexpr Seconds interval{0.5};
   static const auto heartbeat = std::make_shared<const std::string>(wire::pack({}, {}));
-  if (remote_->silence >= remote_->patience)
+  if (remote_->silence >= remote_->patience) {
     return fail(fmt::format("nothing came from it for {}", format_duration(remote_->patience)));
+  }
   remote_->silence += interval;
   remote_->pulse.after(interval, [this] { beat(); });
   if (outgoing_.empty()) send(heartbeat);

@@ -49,8 +49,9 @@ wire::FileMessage FileLink::hear() {
 
 void FileLink::send_bytes(const std::string& name, std::string_view bytes) {
   tell(wire::FileStart{name});
-  for (size_t offset = 0; offset < bytes.size(); offset += chunk_size)
+  for (size_t offset = 0; offset < bytes.size(); offset += chunk_size) {
     tell(wire::Chunk{}, bytes.substr(offset, chunk_size));
+  }
 }
 
 void FileLink::send_file(const std::string& name, const fs::path& path) {
@@ -101,8 +102,9 @@ std::vector<fs::path> FileLink::receive_tree(const fs::path& root, os::Durabilit
       if (ended) break;
       const auto& start = std::get<wire::FileStart>(message);
       // Nothing that arrives can be a link, so the name alone decides where it lands.
-      if (!os::is_contained(start.name))
+      if (!os::is_contained(start.name)) {
         throw std::runtime_error("the peer named a file outside its folder");
+      }
       const fs::path path = root / start.name;
       fs::create_directories(path.parent_path());
       if (start.name.ends_with('/')) continue;

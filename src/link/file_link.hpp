@@ -31,8 +31,9 @@ class FileLink {
   template <class Message>
   Message expect() {
     auto message = hear();
-    if (!std::holds_alternative<Message>(message))
+    if (!std::holds_alternative<Message>(message)) {
       throw std::runtime_error("the peer sent a message out of turn");
+    }
     return std::get<Message>(std::move(message));
   }
 

@@ -34,7 +34,7 @@ SSL_CTX* shared_context() {
 }  // namespace
 
 TlsSession::TlsSession(os::Fd socket, const std::string& secret,
-                       std::optional<std::string> identity)
+                       const std::optional<std::string>& identity)
     : socket_(std::move(socket)),
       key_(SHA256_DIGEST_LENGTH, '\0'),
       identity_(identity.value_or("")),

@@ -23,7 +23,7 @@ class HandshakeError : public std::runtime_error {
 class TlsSession {
  public:
   /// The client's identity, "oarlock/VERSION/PURPOSE", travels in the clear. A server has none.
-  TlsSession(os::Fd socket, const std::string& secret, std::optional<std::string> identity);
+  TlsSession(os::Fd socket, const std::string& secret, const std::optional<std::string>& identity);
   TlsSession(const TlsSession&) = delete;
   TlsSession& operator=(const TlsSession&) = delete;
   ~TlsSession();

@@ -36,8 +36,9 @@ std::string describe_effects(const Failure& failure) {
   }
   if (!failure.stopped.empty()) stories.emplace_back("stopped by Oarlock", failure.stopped);
   std::string text;
-  for (const auto& [story, names] : stories)
+  for (const auto& [story, names] : stories) {
     text += fmt::format("  {}: {}\n", list_briefly(names), story);
+  }
   return text.empty() ? text : "Effects:\n" + text;
 }
 
@@ -51,8 +52,9 @@ std::string signal_name(int number) {
 std::string headline(const Symptom& symptom) {
   // Only a task's own words can be of any length.
   const std::string summary = symptom.task.empty() ? symptom.summary : first_line(symptom.summary);
-  if (symptom.task.empty())
+  if (symptom.task.empty()) {
     return symptom.host.empty() ? summary : fmt::format("host {} {}", symptom.host, summary);
+  }
   const std::string rank = symptom.rank >= 0 ? fmt::format("rank {} ", symptom.rank) : "";
   return fmt::format("{} ({}on {}) {}", symptom.task, rank, symptom.host, summary);
 }

@@ -17,8 +17,9 @@ Placement place(const JobSpec& spec, std::vector<Allocation> allocations) {
   });
 
   Placement placement;
-  for (const auto& allocation : allocations)
+  for (const auto& allocation : allocations) {
     placement.hosts.push_back({allocation.agent, allocation.host, {}});
+  }
   std::vector<int> next_index(spec.roles.size());
   for (const Duty duty : {Duty::ranked, Duty::service, Duty::evaluator}) {
     for (size_t host = 0; host < allocations.size(); ++host) {

@@ -6,8 +6,9 @@ namespace oarlock {
 
 int64_t step_of(const Report& report) {
   for (const auto& [name, value] : report.values) {
-    if (const auto* step = std::get_if<int64_t>(&value.data); step != nullptr && name == "step")
+    if (const auto* step = std::get_if<int64_t>(&value.data); step != nullptr && name == "step") {
       return *step;
+    }
   }
   return report.index;
 }

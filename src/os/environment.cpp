@@ -25,8 +25,9 @@ std::optional<std::string> variable(const std::string& name) {
 std::vector<std::string> assignments(const Environment& environment) {
   std::vector<std::string> entries;
   entries.reserve(environment.size());
-  for (const auto& [name, value] : environment)
+  for (const auto& [name, value] : environment) {
     entries.emplace_back(name).append("=").append(value);
+  }
   return entries;
 }
 

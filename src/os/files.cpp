@@ -39,8 +39,9 @@ uint64_t file_size(int fd) {
 
 std::vector<int> open_descriptors() {
   std::vector<int> numbers;
-  for (const auto& entry : fs::directory_iterator("/proc/self/fd"))
+  for (const auto& entry : fs::directory_iterator("/proc/self/fd")) {
     numbers.push_back(std::stoi(entry.path().filename()));
+  }
   return numbers;
 }
 
@@ -84,8 +85,9 @@ void sync(int fd, const fs::path& path) {
 Fd wait_for_lock(const fs::path& path) {
   Fd file = open_file(path, O_RDWR | O_CREAT);
   auto lock = whole_file_lock();
-  if (retry([&] { return fcntl(file.get(), F_OFD_SETLKW, &lock); }) != 0)
+  if (retry([&] { return fcntl(file.get(), F_OFD_SETLKW, &lock); }) != 0) {
     throw_errno("cannot lock " + path.string());
+  }
   return file;
 }
 
@@ -109,8 +111,9 @@ bool is_locked(const fs::path& path) {
 void wait_until_unlocked(const fs::path& path) {
   const Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   auto lock = whole_file_lock(F_RDLCK);
-  if (file && retry([&] { return fcntl(file.get(), F_OFD_SETLKW, &lock); }) != 0)
+  if (file && retry([&] { return fcntl(file.get(), F_OFD_SETLKW, &lock); }) != 0) {
     throw_errno("cannot wait for " + path.string());
+  }
 }
 
 bool is_contained(const std::string& name) {

@@ -19,8 +19,9 @@ HeldPort::HeldPort(int number)
   if (number != 0) {
     // Two holders of one port do not conflict, and their jobs would merge: claim a name as well.
     auto claim = try_listen("oarlock-port-" + std::to_string(number));
-    if (!claim)
+    if (!claim) {
       throw std::runtime_error("port " + std::to_string(number) + " belongs to another job");
+    }
     claim_ = std::move(*claim);
     // The previous attempt's connections may linger on it.
     enable(SO_REUSEADDR);

@@ -18,8 +18,9 @@ Installation ask_installed_script() {
                  .errors = STDERR_FILENO}));
   std::vector<std::string> fields;
   for (std::string field; std::getline(answer, field, '\0');) fields.push_back(field);
-  if (fields.size() < 4)
+  if (fields.size() < 4) {
     throw std::runtime_error("cannot find Oarlock's Python package; install Oarlock again");
+  }
   // The first field is whatever a sitecustomize printed.
   return {fields[1], fields[2], fields[3] == "True"};
 }

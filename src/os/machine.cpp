@@ -42,8 +42,9 @@ std::vector<fs::path> cgroup_folders(const std::string& controller) {
                                     std::getline(lines, names, ':') && std::getline(lines, path);) {
     if (!names.empty() && ("," + names + ",").find("," + controller + ",") == names.npos) continue;
     folders.push_back(fs::path("/sys/fs/cgroup") / names);
-    for (const auto& part : fs::path(path).relative_path())
+    for (const auto& part : fs::path(path).relative_path()) {
       folders.push_back(folders.back() / part);
+    }
   }
   return folders;
 }
@@ -82,8 +83,9 @@ uint64_t usable_memory() {
   for (const auto& folder : cgroup_folders("memory")) {
     for (const auto* name : {"memory.max", "memory.limit_in_bytes"}) {
       uint64_t limit = 0;
-      if (std::istringstream(try_read_file(folder / name).value_or("")) >> limit)
+      if (std::istringstream(try_read_file(folder / name).value_or("")) >> limit) {
         memory = std::min(memory, limit);
+      }
     }
   }
   return memory;

@@ -30,8 +30,9 @@ Fd make_shared_memory(const char* label, size_t size) {
 }
 
 void resize_file(int fd, size_t size) {
-  if (ftruncate(fd, static_cast<off_t>(size)) != 0)
+  if (ftruncate(fd, static_cast<off_t>(size)) != 0) {
     throw_errno("cannot make room for " + std::to_string(size) + " bytes");
+  }
 }
 
 Mapping::Mapping(size_t size, int protection, int flags, int fd) {

@@ -70,8 +70,9 @@ std::optional<Fd> try_listen_tcp(int port) {
   if (port != 0) set_option(listener.get(), SOL_SOCKET, SO_REUSEADDR, 1);
   sockaddr_in address = resolve("0.0.0.0", port);
   if (bind(listener.get(), generic(address), sizeof address) == 0 &&
-      listen(listener.get(), SOMAXCONN) == 0)
+      listen(listener.get(), SOMAXCONN) == 0) {
     return listener;
+  }
   if (errno != EADDRINUSE) throw_errno("cannot listen on port " + std::to_string(port));
   return std::nullopt;
 }
@@ -96,9 +97,10 @@ Fd connect_tcp(const std::string& host, int port, std::chrono::milliseconds time
       getsockopt(connection.get(), SOL_SOCKET, SO_ERROR, &error, &size);
     }
   }
-  if (error != 0)
+  if (error != 0) {
     throw std::system_error(error, std::generic_category(),
                             "cannot connect to " + host + ":" + std::to_string(port));
+  }
   return connection;
 }
 
@@ -109,8 +111,9 @@ std::string peer_address(int socket) { return dotted(end_of(socket, getpeername)
 std::string address_toward(const std::string& host) {
   sockaddr_in address = resolve(host, 9);
   const Fd probe = inet_socket(SOCK_DGRAM);
-  if (connect(probe.get(), generic(address), sizeof address) != 0)
+  if (connect(probe.get(), generic(address), sizeof address) != 0) {
     throw_errno("there is no route to " + host);
+  }
   return local_address(probe.get());
 }
 
@@ -128,8 +131,9 @@ std::string interface_of(const std::string& host) {
   for (const ifaddrs* entry = interfaces; entry != nullptr; entry = entry->ifa_next) {
     if (entry->ifa_addr == nullptr || entry->ifa_addr->sa_family != AF_INET) continue;
     if (reinterpret_cast<const sockaddr_in*>(entry->ifa_addr)->sin_addr.s_addr ==
-        address->sin_addr.s_addr)
+        address->sin_addr.s_addr) {
       name = entry->ifa_name;
+    }
   }
   freeifaddrs(interfaces);
   return name;

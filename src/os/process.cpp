@@ -126,8 +126,9 @@ pid_t spawn(const Command& command) {
   alignas(16) std::array<char, 65536> stack;
   for (size_t index = 0; index < low_streams.size(); ++index) {
     int& stream = launch.streams[index];
-    if (low_streams[index] && stream > STDERR_FILENO)
+    if (low_streams[index] && stream > STDERR_FILENO) {
       stream = dup3(stream, low_streams[index].get(), O_CLOEXEC);
+    }
   }
   const AllSignalsBlocked blocked;
   const pid_t pid = clone(become_child, stack.data() + stack.size(),
@@ -208,8 +209,9 @@ void become_supervisor() {
 std::vector<int> stop_signals() {
   std::vector<int> signals{SIGINT, SIGTERM, SIGUSR1, SIGQUIT};
   struct sigaction hangup{};
-  if (sigaction(SIGHUP, nullptr, &hangup) == 0 && hangup.sa_handler != SIG_IGN)
+  if (sigaction(SIGHUP, nullptr, &hangup) == 0 && hangup.sa_handler != SIG_IGN) {
     signals.push_back(SIGHUP);
+  }
   return signals;
 }
 

@@ -46,8 +46,10 @@ std::vector<Descendant> descendants(const std::set<pid_t>& spared) {
     }
   };
   add_children(getpid(), 0);
-  for (size_t next = 0; next < found.size(); ++next)
+  // NOLINTNEXTLINE(modernize-loop-convert): the list grows as it is walked.
+  for (size_t next = 0; next < found.size(); ++next) {
     add_children(found[next].pid, found[next].root);
+  }
   return found;
 }
 

@@ -48,8 +48,9 @@ std::pair<Fd, Fd> make_socket_pair() {
 
 std::optional<Fd> try_listen(const std::string& name) {
   Fd listener = make_socket(SOCK_NONBLOCK);
-  if (with_address(listener, name, bind) == 0 && listen(listener.get(), SOMAXCONN) == 0)
+  if (with_address(listener, name, bind) == 0 && listen(listener.get(), SOMAXCONN) == 0) {
     return listener;
+  }
   if (errno != EADDRINUSE) throw_errno("cannot listen on " + name);
   return std::nullopt;
 }

@@ -67,8 +67,9 @@ void choose_root(JobSpec& spec) {
   }
   code = {.root = root, .copied = true};
   if (const auto entry = relative_within(file, root)) code.entry = *entry;
-  if (!file.empty() && code.entry.empty())
+  if (!file.empty() && code.entry.empty()) {
     refuse("{} is outside {}, the folder of code that is copied", file.string(), code.root);
+  }
   if (spec.run.program.kind == ProgramKind::module) code.python_path.emplace_back(".");
   for (const auto& folder : search_path) {
     if (const auto relative = relative_within(folder, root)) code.python_path.push_back(*relative);
@@ -117,17 +118,21 @@ void CodeCopy::list(Walk& walk, const fs::path& folder, const std::string& prefi
     const std::string leaf = entry.path().filename();
     std::error_code dangling;
     const bool is_folder = entry.is_directory(dangling);
-    if (leaf == ".git" || leaf == "__pycache__" || walk.ignored.ignores(prefix + leaf, is_folder))
+    if (leaf == ".git" || leaf == "__pycache__" || walk.ignored.ignores(prefix + leaf, is_folder)) {
       continue;
-    if (!is_utf8(leaf))
+    }
+    if (!is_utf8(leaf)) {
       refuse("the name of {} is not UTF-8; rename it, or list it in .oarlockignore",
              entry.path().string());
+    }
     if (files_.size() >= most_files) refuse_size();
     if (!is_folder) {
-      if (!walk.secret_file.empty() && fs::equivalent(entry.path(), walk.secret_file, dangling))
+      if (!walk.secret_file.empty() && fs::equivalent(entry.path(), walk.secret_file, dangling)) {
         continue;
-      if (entry.is_regular_file(dangling))
+      }
+      if (entry.is_regular_file(dangling)) {
         size_ += files_.emplace_back(File{prefix + leaf, entry.file_size()}).size;
+      }
       continue;
     }
     if (is_environment(entry.path())) continue;
@@ -144,8 +149,9 @@ void CodeCopy::refuse_size() const {
   std::map<std::string, uint64_t> by_top_folder;
   for (const auto& file : files_) {
     const auto slash = file.name.find('/');
-    if (slash != std::string::npos)
+    if (slash != std::string::npos) {
       by_top_folder[file.name.substr(0, slash + 1)] += too_many ? 1 : file.size;
+    }
   }
   std::vector<File> largest = too_many ? std::vector<File>() : files_;
   for (const auto& [name, size] : by_top_folder) largest.push_back({name, size});
@@ -171,18 +177,21 @@ void CodeCopy::write(const fs::path& destination) const {
     file.name.ends_with('/') ? fs::create_directory(draft / file.name, error)
                              : fs::copy_file(root_ / file.name, draft / file.name, error);
     // An editor's swap file may have gone since the listing.
-    if (error && error != std::errc::no_such_file_or_directory)
+    if (error && error != std::errc::no_such_file_or_directory) {
       refuse("cannot copy {}: {}", (root_ / file.name).string(), error.message());
+    }
   }
   fs::remove_all(destination);
   fs::rename(draft, destination);
 }
 
 Layout layout_of(const JobSpec& spec) {
-  if (const auto code = relative_within(spec.code.root, spec.working_folder))
+  if (const auto code = relative_within(spec.code.root, spec.working_folder)) {
     return {spec.working_folder, *code, "."};
-  if (const auto working = relative_within(spec.working_folder, spec.code.root))
+  }
+  if (const auto working = relative_within(spec.working_folder, spec.code.root)) {
     return {spec.code.root, ".", *working};
+  }
   return {spec.working_folder, ".", "."};
 }
 

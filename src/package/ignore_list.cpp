@@ -52,8 +52,9 @@ IgnoreList::IgnoreList(std::string_view text) {
 bool IgnoreList::ignores(const std::string& path, bool is_folder) const {
   const auto parts = split(path, '/');
   for (const auto& pattern : std::views::reverse(patterns_)) {
-    if ((is_folder || !pattern.folders_only) && matches(pattern.parts, parts))
+    if ((is_folder || !pattern.folders_only) && matches(pattern.parts, parts)) {
       return !pattern.negated;
+    }
   }
   return false;
 }

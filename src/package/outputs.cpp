@@ -62,9 +62,10 @@ class Placer {
       lines.push_back(fmt::format("brought back from other hosts to {}: {}", folder.string(),
                                   list_briefly(names)));
     }
-    if (set_aside_ > 0)
+    if (set_aside_ > 0) {
       lines.push_back(fmt::format("kept {} whose name was taken in {}, by host",
                                   counted(set_aside_, "file"), kept_.string()));
+    }
     return lines;
   }
 
@@ -105,9 +106,10 @@ std::vector<std::string> place_outputs(const store::JobFolder& job, const JobSpe
     const fs::path incoming = incoming_outputs(job, label);
     const bool is_lead = lead_was_first && &label == labels.data();
     placer.place_all(incoming / working_outputs, layout_of(spec).home, label, is_lead);
-    if (has_local_job_dir(spec))
+    if (has_local_job_dir(spec)) {
       placer.place_all(incoming / job_dir_outputs, fs::path(spec.working_folder) / spec.job_dir,
                        label, is_lead);
+    }
     fs::remove_all(incoming);
   }
   std::error_code not_empty;

@@ -82,9 +82,10 @@ class Gatherer {
   }
 
   std::string add_requirements(const fs::path& path, int depth) {
-    if (depth > deepest_include)
+    if (depth > deepest_include) {
       refuse("{} is included more than {} deep, or includes itself", path.string(),
              deepest_include);
+    }
     std::string text;
     try {
       text = os::read_file(path, largest_requirements);
@@ -98,8 +99,9 @@ class Gatherer {
       std::ranges::replace(text, '\r', '\n');
       for (const auto& line : split(without_byte_order_mark(text), '\n')) {
         const auto meant = trimmed(std::string_view(line).substr(0, line.find(" #")));
-        if (!meant.empty() && meant[0] != '#')
+        if (!meant.empty() && meant[0] != '#') {
           lines.push_back(rewrite(std::string(meant), path.parent_path(), depth));
+        }
       }
       text = join(lines, "\n");
     }
@@ -115,8 +117,9 @@ class Gatherer {
       const std::string name = entry.path().filename();
       const bool declares = name == "setup.py" || name == "setup.cfg" || name == "pyproject.toml" ||
                             name.starts_with("requirements");
-      if (declares && entry.is_regular_file())
+      if (declares && entry.is_regular_file()) {
         fs::copy_file(entry.path(), folder_ / "declared" / name);
+      }
     }
     sources_.emplace_back(project, folder_ / "declared");
   }
@@ -133,9 +136,10 @@ class Gatherer {
     bool supplied = false;
     for (size_t index = 0; index < sources_.size(); ++index) {
       const Json& finding = findings.at(index);
-      if (finding.contains("problem"))
+      if (finding.contains("problem")) {
         refuse("cannot install {}: {}", sources_[index].first,
                finding["problem"].get<std::string>());
+      }
       for (const auto& entry : finding.at("modules")) {
         supplied |= entry == module || entry == module + ".__main__";
       }
@@ -162,10 +166,12 @@ class Gatherer {
       return std::string(rest.substr(rest.starts_with('=') ? 1 : 0));
     };
     if (line.starts_with("--require-hashes")) return line;
-    if (const auto file = value_of("-r", "--requirement"); file && !is_url(*file))
+    if (const auto file = value_of("-r", "--requirement"); file && !is_url(*file)) {
       return "-r " + add_requirements(beside / *file, depth + 1);
-    if (const auto file = value_of("-c", "--constraint"); file && !is_url(*file))
+    }
+    if (const auto file = value_of("-c", "--constraint"); file && !is_url(*file)) {
       return "-c " + add_requirements(beside / *file, depth + 1);
+    }
     if (const auto links = value_of("-f", "--find-links"); links && !is_url(*links)) {
       return fmt::format(
           "-f {:?}",
@@ -209,8 +215,9 @@ bool gather_packages(JobSpec& spec, const fs::path& folder) {
   std::vector<std::string> lines;
   for (const auto& source : spec.packages.given) lines.push_back(gatherer.add_package(source));
   const bool may_supply = !lines.empty() && spec.run.program.kind == ProgramKind::module;
-  for (const auto& file : spec.packages.requirements)
+  for (const auto& file : spec.packages.requirements) {
     lines.push_back("-r " + gatherer.add_requirements(file, 0));
+  }
   const auto project = own_project(spec);
   if (project) gatherer.add_declarations(*project);
   os::replace_file(folder / requirements_name, join(lines, "\n"), os::Durability::cached);

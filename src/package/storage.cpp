@@ -65,8 +65,9 @@ std::optional<fs::path> Storage::fetch_checkpoint(const std::string& url, const 
   for (const int64_t number : checkpoints(url)) {
     if (number > newer_than) sources.push_back(under(url, checkpoint::checkpoint_name(number)));
   }
-  if (sources.empty() && !call({"existing", under(url, checkpoint::manifest_name)}).empty())
+  if (sources.empty() && !call({"existing", under(url, checkpoint::manifest_name)}).empty()) {
     sources.push_back(url);
+  }
   for (const auto& source : std::views::reverse(sources)) {
     const fs::path draft = folder / "download";
     fs::remove_all(draft);
@@ -76,10 +77,11 @@ std::optional<fs::path> Storage::fetch_checkpoint(const std::string& url, const 
       // Only what the manifest lists, since it has been checked that those names stay inside.
       for (const auto& file : checkpoint::read_manifest(draft).files) {
         fs::create_directories((draft / file.name).parent_path());
-        if (!file.name.ends_with('/'))
+        if (!file.name.ends_with('/')) {
           call({"download_if_there", under(source, file.name), draft / file.name});
+        }
       }
-      const fs::path whole =
+      fs::path whole =
           folder / checkpoint::checkpoint_name(checkpoint::verify(draft, true).checkpoint.number);
       os::replace_file(draft / checkpoint::downloaded_marker, "", os::Durability::synced);
       fs::rename(draft, whole);
@@ -91,8 +93,9 @@ std::optional<fs::path> Storage::fetch_checkpoint(const std::string& url, const 
     }
   }
   // With a checkpoint of its own to fall back on, the job does not start afresh.
-  if (!sources.empty() && newer_than == 0)
+  if (!sources.empty() && newer_than == 0) {
     throw CheckpointError(fmt::format("every checkpoint at {} is damaged", url));
+  }
   return std::nullopt;
 }
 

@@ -82,8 +82,9 @@ Resources machine_type(std::string_view name) {
 void apply_cloud(Draft& draft) {
   CloudDraft& cloud = draft.cloud;
   if (cloud.old_runtime && draft.lead_name.empty()) draft.lead_name = "master";
-  if (cloud.tier == ScaleTier::custom && !cloud.machines.contains("chief"))
+  if (cloud.tier == ScaleTier::custom && !cloud.machines.contains("chief")) {
     refuse("the scale tier CUSTOM needs --master-machine-type");
+  }
   if (!cloud.tier && cloud.machines.contains("chief")) cloud.tier = ScaleTier::custom;
   if (!cloud.tier && draft.spec.ml_engine) cloud.tier = ScaleTier::basic;
   if (cloud.tier) {
@@ -98,8 +99,9 @@ void apply_cloud(Draft& draft) {
   for (const auto& [name, count] : cloud.accelerators) cloud.machines[name].gpus = count;
   for (const auto& [name, machine] : cloud.machines) {
     DraftRole* role = find_role(draft, name);
-    if (role == nullptr)
+    if (role == nullptr) {
       refuse("the {} tasks have a machine type or an accelerator, but no count", name);
+    }
     if (!role->cpus && draft.resources.cpus == 0) role->cpus = machine.cpus;
     if (!role->memory && draft.resources.memory == 0) role->memory = machine.memory;
     if (!role->gpus && !draft.chose_gpus) role->gpus = machine.gpus;

@@ -14,8 +14,9 @@ Duty duty_of(std::string_view role) {
 std::vector<Role> finish_roles(Draft& draft) {
   ClusterSpec& cluster = draft.spec.cluster;
   if (draft.roles.empty()) cluster.workers_per_node = 1;
-  if (cluster.workers_per_node > 0)
+  if (cluster.workers_per_node > 0) {
     draft.role("worker").count = cluster.workers_per_node * cluster.nodes;
+  }
   std::vector<Role> roles;
   int leads = 0;
   for (const auto& wanted : draft.roles) {
@@ -34,8 +35,9 @@ std::vector<Role> finish_roles(Draft& draft) {
     }
     roles.push_back(std::move(role));
   }
-  if (leads > 1)
+  if (leads > 1) {
     refuse("a job has at most one chief (or master), not {}; make the others workers", leads);
+  }
   if (roles.empty()) refuse("the job has zero tasks; give a role a count of at least 1");
   std::ranges::stable_partition(roles, is_lead_role, &Role::name);
   return roles;
@@ -52,8 +54,9 @@ std::pair<std::string, int> split_endpoint(const std::string& endpoint, int defa
 void finish_one_machine(Draft& draft) {
   Rendezvous& rendezvous = draft.spec.rendezvous;
   const ClusterSpec& cluster = draft.spec.cluster;
-  if (cluster.node_rank.value_or(0) != 0)
+  if (cluster.node_rank.value_or(0) != 0) {
     refuse("--node-rank {} needs --nnodes above that", *cluster.node_rank);
+  }
   if (!cluster.address.empty()) refuse("--address names a Ray cluster; add --engine ray");
   if (rendezvous.master_address.empty()) rendezvous.master_address = cluster.local_address;
   // Only torchrun's static rendezvous makes the endpoint the tasks' own store.
@@ -69,8 +72,9 @@ void finish_hosts(Draft& draft) {
   Rendezvous& rendezvous = draft.spec.rendezvous;
   if (draft.standalone) refuse("--standalone means one machine, and --nnodes is {}", cluster.nodes);
   if (!draft.static_rendezvous) cluster.node_rank.reset();
-  if (cluster.node_rank >= cluster.nodes)
+  if (cluster.node_rank >= cluster.nodes) {
     refuse("--node-rank {} is not below --nnodes {}", *cluster.node_rank, cluster.nodes);
+  }
   const std::string master = std::exchange(rendezvous.master_address, "");
   const int port = std::exchange(rendezvous.master_port, 0);
   const int usual_port = draft.static_rendezvous ? 29500 : 29400;
@@ -84,8 +88,9 @@ void finish_hosts(Draft& draft) {
 
 void finish_ray(Draft& draft) {
   ClusterSpec& cluster = draft.spec.cluster;
-  if (cluster.nodes > 1)
+  if (cluster.nodes > 1) {
     refuse("Ray chooses the nodes; give -w, the number of workers in all, in place of --nnodes");
+  }
   if (is_url(cluster.address)) {
     refuse(
         "the cluster's nodes must be able to reach this process, so the address is HOST:6379 or "
@@ -141,10 +146,12 @@ JobSpec Draft::finish() {
   spec.roles = finish_roles(*this);
   const int tasks = task_count(spec);
   ClusterSpec& cluster = spec.cluster;
-  if (cluster.engine != EngineKind::ray)
+  if (cluster.engine != EngineKind::ray) {
     cluster.engine = cluster.nodes > 1 ? EngineKind::hosts : EngineKind::local;
-  if (tasks > max_tasks_per_job)
+  }
+  if (tasks > max_tasks_per_job) {
     refuse("{} tasks are more than the {} that a job may have", tasks, max_tasks_per_job);
+  }
   if (cluster.engine != EngineKind::ray && tasks > max_tasks_per_host * cluster.nodes) {
     refuse("{} tasks are more than the {} that one machine may run", tasks, max_tasks_per_host);
   }

@@ -15,8 +15,9 @@ int parse_port(Text text) { return parse_count(text, 0, 65535); }
 
 int parse_processes(const Draft& draft, Text text) {
   const std::string word = lower_case(text);
-  if (word == "gpu" && draft.machine.gpus == 0)
+  if (word == "gpu" && draft.machine.gpus == 0) {
     refuse("'gpu' needs a GPU, and this machine has none");
+  }
   if (word == "gpu" || (word == "auto" && draft.machine.gpus > 0)) return draft.machine.gpus;
   if (word == "cpu" || word == "auto") return draft.machine.cores;
   return parse_count(text, 1, max_tasks_per_host);
@@ -55,8 +56,9 @@ void keep_best(Draft& draft, Text text) {
     best.count = parse_count(parts.back(), 1, INT32_MAX);
     parts.pop_back();
   }
-  if (parts.size() < 2 || parts[0].empty())
+  if (parts.size() < 2 || parts[0].empty()) {
     refuse("'{}' is not METRIC:min or METRIC:max, such as loss:min:3", text);
+  }
   best.order = parse_enum<Order>(parts.back());
   best.metric = join(std::span(parts).first(parts.size() - 1), ":");
   draft.spec.run.retention.best = best;
@@ -70,8 +72,9 @@ void add_resource(Draft& draft, Text text) {
 
 void add_dataset(Draft& draft, Text text) {
   const auto equals = text.find('=');
-  if (equals == text.npos || equals + 1 == text.size())
+  if (equals == text.npos || equals + 1 == text.size()) {
     refuse("'{}' is not NAME=PATH, such as train=rows.parquet", text);
+  }
   const std::string name = text.substr(0, equals);
   const std::string path = text.substr(equals + 1);
   check_name(name);
@@ -87,8 +90,9 @@ void one_of(Text text, std::initializer_list<std::string> allowed) {
 void set_nodes(Draft& draft, Text text) {
   constexpr int most_nodes = 10'000;
   const auto bounds = split(text, ':');
-  if (bounds.size() == 2 && bounds[0] != bounds[1])
+  if (bounds.size() == 2 && bounds[0] != bounds[1]) {
     refuse("Oarlock cannot honour a range, '{}'; give one number", text);
+  }
   draft.spec.cluster.nodes = parse_count(bounds.size() == 2 ? bounds[0] : text, 1, most_nodes);
 }
 

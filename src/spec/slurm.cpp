@@ -36,8 +36,9 @@ std::vector<Setting> slurm_defaults(const std::map<std::string, std::string>& en
   const std::string nodes = chosen("nnodes");
   const bool spans_step = nodes.empty() || nodes == tasks || nodes == tasks + ":" + tasks;
   if (!is_step || !spans_step || !chosen("standalone").empty() ||
-      lower_case(chosen("engine")) == "ray")
+      lower_case(chosen("engine")) == "ray") {
     return {};
+  }
 
   std::vector<Setting> defaults{{"nnodes", tasks}, {"node-rank", variable("SLURM_PROCID")}};
   if (!chosen("rdzv-endpoint").empty() || !chosen("master-addr").empty()) return defaults;

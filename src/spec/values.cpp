@@ -19,8 +19,9 @@ struct Quantity {
 std::optional<Quantity> read_quantity(std::string_view text) {
   Quantity quantity;
   const auto [rest, error] = std::from_chars(text.begin(), text.end(), quantity.number);
-  if (error != std::errc{} || !std::isfinite(quantity.number) || quantity.number < 0)
+  if (error != std::errc{} || !std::isfinite(quantity.number) || quantity.number < 0) {
     return std::nullopt;
+  }
   quantity.unit = lower_case({rest, text.end()});
   quantity.unit.erase(0, quantity.unit.find_first_not_of(' '));
   return quantity;

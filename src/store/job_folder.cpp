@@ -59,15 +59,17 @@ std::string versioned(const Record& record) {
 }  // namespace
 
 fs::path home() {
-  if (const auto chosen = os::variable("OARLOCK_HOME"); chosen && !chosen->empty())
+  if (const auto chosen = os::variable("OARLOCK_HOME"); chosen && !chosen->empty()) {
     return fs::absolute(*chosen);
+  }
   const auto user = os::variable("HOME");
-  if (!user || user->empty())
+  if (!user || user->empty()) {
     refuse("neither OARLOCK_HOME nor HOME is set; set OARLOCK_HOME to a folder for jobs");
+  }
   return fs::path(*user) / ".local/share/oarlock";
 }
 
-const fs::path& make_private_folder(const fs::path& folder) {
+fs::path make_private_folder(const fs::path& folder) {
   try {
     fs::create_directories(folder.parent_path());
     if (mkdir(folder.c_str(), S_IRWXU) != 0 && errno != EEXIST) os::throw_errno("mkdir");
@@ -82,8 +84,9 @@ void JobFolder::check_available(const JobSpec& spec) {
   if (!earlier) return;
   if (!spec.run.resume) refuse_taken(spec);
   if (earlier->is_running()) refuse("job {} is still running", spec.name);
-  if (earlier->read_record().spec.owned)
+  if (earlier->read_record().spec.owned) {
     refuse("job {0} was run from Python; use --from-checkpoint {0} in a new job", spec.name);
+  }
 }
 
 HeldJob JobFolder::hold(std::string_view advice) const {
@@ -115,8 +118,9 @@ HeldJob JobFolder::create(JobRecord& record, const std::function<void(const JobF
       draft.write_record(record);
       // A rename never replaces a folder that holds files, so of two takers of a name one wins.
       const fs::path path = jobs_folder() / record.spec.name;
-      if (std::rename(draft.path_.c_str(), path.c_str()) == 0)
+      if (std::rename(draft.path_.c_str(), path.c_str()) == 0) {
         return {JobFolder(path), std::move(*lock)};
+      }
       if (errno != ENOTEMPTY && errno != EEXIST) os::throw_errno("rename");
       if (named) break;
     }
@@ -160,8 +164,9 @@ std::vector<JobFolder> JobFolder::all() {
   std::vector<JobFolder> jobs;
   if (!fs::exists(jobs_folder())) return jobs;
   for (const auto& entry : fs::directory_iterator(jobs_folder())) {
-    if (entry.is_directory() && is_valid_name(entry.path().filename().string()))
+    if (entry.is_directory() && is_valid_name(entry.path().filename().string())) {
       jobs.push_back(JobFolder(entry.path()));
+    }
   }
   return jobs;
 }

@@ -15,7 +15,7 @@ fs::path home();
 
 /// Makes a folder under the home, if need be, that only its owner can enter. Refuses a home that
 /// cannot be written.
-const fs::path& make_private_folder(const fs::path& folder);
+fs::path make_private_folder(const fs::path& folder);
 
 struct HeldJob;
 

@@ -51,8 +51,9 @@ void ReportLog::write(const Task& task, std::span<const Report> reports) {
   Entry& kept = entry(task);
   if (!kept.file) kept.file = os::open_log(folder_.reports(attempt_, task.name));
   std::string batch;
-  for (const auto& report : reports)
+  for (const auto& report : reports) {
     wire::append_report(batch, report.time, report.values, report.index);
+  }
   const uint64_t whole = os::file_size(kept.file.get());
   try {
     os::write_all(kept.file.get(), batch);
@@ -63,8 +64,9 @@ void ReportLog::write(const Task& task, std::span<const Report> reports) {
   }
 
   if (!kept.events) kept.events.emplace(tensorboard_folder_ / task.name, reports[0].time, attempt_);
-  if (std::exchange(kept.supersedes, false))
+  if (std::exchange(kept.supersedes, false)) {
     kept.events->restart_at(reports[0].time, step_of(reports[0]));
+  }
   for (const auto& report : reports) kept.events->add(report.time, step_of(report), report.values);
   kept.events->flush();
 }

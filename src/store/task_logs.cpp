@@ -33,8 +33,9 @@ void TaskLogs::append(const Task& task, const Output& output, std::string_view b
 
   if (torchrun_folder_.empty()) return;
   if (!chosen(choices_.redirects, task, output.stream) &&
-      !chosen(choices_.tee, task, output.stream))
+      !chosen(choices_.tee, task, output.stream)) {
     return;
+  }
   os::Fd& copy = torchrun_logs_[{task.id, output.stream}];
   if (!copy) {
     copy = os::open_log(torchrun_folder_ / fmt::format("attempt_{}", attempt_) /

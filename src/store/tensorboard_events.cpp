@@ -37,8 +37,9 @@ constexpr auto crc32c_table = [] {
   std::array<uint32_t, 256> table{};
   for (uint32_t byte = 0; byte < table.size(); ++byte) {
     table[byte] = byte;
-    for (int bit = 0; bit < 8; ++bit)
+    for (int bit = 0; bit < 8; ++bit) {
       table[byte] = (table[byte] >> 1) ^ ((table[byte] & 1) * 0x82f63b78);
+    }
   }
   return table;
 }();
@@ -63,10 +64,12 @@ void write_histogram(pbf_writer& entry, const std::vector<double>& numbers) {
   const double width = (high / 30) - (low / 30);
   std::vector<double> counts(width > 0 ? 30 : 1);
   std::vector<double> limits(counts.size(), high);
-  for (size_t index = 0; index + 1 < limits.size(); ++index)
+  for (size_t index = 0; index + 1 < limits.size(); ++index) {
     limits[index] = low + (width * static_cast<double>(index + 1));
-  for (const double number : numbers)
+  }
+  for (const double number : numbers) {
     ++counts[std::lower_bound(limits.begin(), limits.end() - 1, number) - limits.begin()];
+  }
   pbf_writer message(entry, histogram);
   message.add_double(least, low);
   message.add_double(most, high);

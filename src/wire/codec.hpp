@@ -44,8 +44,9 @@ Messages decode(std::string_view header) {
   const Json json = parse_json(header);
   const auto type = json.at("type").get<std::string>();
   Messages message;
-  if (!Codec<Messages>::read(type, json, message))
+  if (!Codec<Messages>::read(type, json, message)) {
     refuse("unknown message '{}'", type.substr(0, 64));
+  }
   return message;
 }
 

@@ -31,13 +31,15 @@ void write_entry(pbf_writer& parent, uint32_t field, const std::string* name, co
                         [&](const std::string& held) { entry.add_string(text, held); },
                         [&](const Value::List& held) {
                           entry.add_bool(list, true);
-                          for (const auto& element : held)
+                          for (const auto& element : held) {
                             write_entry(entry, item, nullptr, element, depth + 1);
+                          }
                         },
                         [&](const Value::Dict& held) {
                           entry.add_bool(dict, true);
-                          for (const auto& [inner, element] : held)
+                          for (const auto& [inner, element] : held) {
                             write_entry(entry, item, &inner, element, depth + 1);
+                          }
                         }},
              value.data);
 }
@@ -79,8 +81,9 @@ std::pair<std::string, Value> read_entry(pbf_reader entry, int depth) {
         break;
       case delimited(item): {
         auto inner = read_entry(entry.get_message(), depth + 1);
-        if (auto* elements = std::get_if<Value::List>(&data))
+        if (auto* elements = std::get_if<Value::List>(&data)) {
           elements->push_back(std::move(inner.second));
+        }
         if (auto* entries = std::get_if<Value::Dict>(&data)) entries->push_back(std::move(inner));
         break;
       }

@@ -12,16 +12,18 @@ namespace {
 
 void require_rank(const Session& session, const char* advice) {
   const Task& task = session.identity().task;
-  if (task.duty != Duty::ranked)
+  if (task.duty != Duty::ranked) {
     refuse("{} has no rank, and so no part in a checkpoint of all ranks; {}", task.name, advice);
+  }
 }
 
 void write_contents(Session& session, const wire::SaveGranted& grant,
                     const checkpoint::TensorLayout& layout) {
   const os::Fd memory = session.take_descriptor();
   auto& buffer = session.buffers.at(grant.slot);
-  if (buffer.mapping.bytes().size() < layout.size())
+  if (buffer.mapping.bytes().size() < layout.size()) {
     buffer = {os::Mapping::shared(memory.get(), grant.capacity)};
+  }
   layout.write(buffer.mapping.bytes(), buffer.touched);
   buffer.touched = std::max(buffer.touched, layout.size());
 }
@@ -30,11 +32,13 @@ int shard_to_read(const CheckpointRef& checkpoint, std::optional<int> rank,
                   const wire::Welcome* reader) {
   const int shards = checkpoint.info.world_size;
   if (checkpoint.info.save.form != SaveForm::shards) return 0;
-  if (rank && (*rank < 0 || *rank >= shards))
+  if (rank && (*rank < 0 || *rank >= shards)) {
     refuse("{} has shards 0 to {}, and none for rank {}", checkpoint.path, shards - 1, *rank);
+  }
   if (rank) return *rank;
-  if (reader != nullptr && reader->world_size == shards && reader->task.rank >= 0)
+  if (reader != nullptr && reader->world_size == shards && reader->task.rank >= 0) {
     return reader->task.rank;
+  }
   throw CheckpointError(fmt::format(
       "{} was saved by {}{}; name the shard to read with rank=N", checkpoint.path,
       counted(shards, "rank"),
@@ -112,8 +116,9 @@ void end_folder(int slot, bool keep) {
 CheckpointRef find_checkpoint(const fs::path& path) {
   std::vector<std::string> complaints;
   CheckpointRef found = checkpoint::resolve(path, complaints);
-  for (const auto& complaint : complaints)
+  for (const auto& complaint : complaints) {
     os::write_all(STDERR_FILENO, fmt::format("oarlock: {}\n", complaint));
+  }
   return found;
 }
 

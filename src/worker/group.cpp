@@ -25,8 +25,9 @@ namespace {
 
 Group* join_all_ranks() {
   const wire::Welcome& identity = Session::current().identity();
-  if (identity.task.rank < 0)
+  if (identity.task.rank < 0) {
     throw CollectiveError("all_reduce is for ranked tasks, and " + identity.task.name + " is none");
+  }
   if (identity.ranked_hosts > 1) {
     throw CollectiveError(fmt::format("all_reduce needs all ranks on one host, and these lie on {}",
                                       identity.ranked_hosts));

@@ -72,8 +72,9 @@ wire::ToTask Session::await_answer() {
   const auto frame = connection_.receive();
   if (!frame) agent_gone();
   auto answer = wire::decode<wire::ToTask>(frame->header);
-  if (const auto* refused = std::get_if<wire::Refused>(&answer))
+  if (const auto* refused = std::get_if<wire::Refused>(&answer)) {
     throw CheckpointError(refused->reason);
+  }
   return answer;
 }
 

@@ -38,8 +38,9 @@ TEST(Manifest, NoticesAnyDamage) {
 }
 
 TEST(Manifest, RefusesNamesOutsideItsFolder) {
-  for (const char* name : {"", "/absolute", "..", "files/../../up"})
+  for (const char* name : {"", "/absolute", "..", "files/../../up"}) {
     EXPECT_THAT(manifest_refusal(manifest_naming(name)), HasSubstr("outside its folder")) << name;
+  }
 }
 
 TEST(Manifest, ANewerFormatIsNotDamage) {
@@ -103,8 +104,9 @@ TEST(TensorFile, RefusesBuffersThatMakeNoSense) {
       {{{"a", DType::i32, {-1}, &number}}, "impossible shape"},
       {{{"a", DType::i32, {1, 1}, &number, {1}}}, "one stride for each"},
       {{{"a", DType::i32, {1}}}, "no data"}};
-  for (const auto& one : cases)
+  for (const auto& one : cases) {
     EXPECT_THAT(refusal([&] { tensor_file_of(one.first); }), HasSubstr(one.second));
+  }
 }
 
 }  // namespace

@@ -28,8 +28,9 @@ TEST(FailureReport, GivesTheCauseFirstAndOnce) {
 
 TEST(FailureReport, AThousandEffectsFitOnAScreen) {
   Failure failure{{.kind = FailureKind::lost_host, .host = "node7", .summary = "was lost"}};
-  for (int rank = 0; rank < 1000; ++rank)
+  for (int rank = 0; rank < 1000; ++rank) {
     failure.effects.push_back(worker_symptom(rank, FailureKind::error, std::to_string(rank)));
+  }
   const auto lines = split(describe(failure), '\n');
   EXPECT_EQ(lines.size(), 12U);
   EXPECT_EQ(lines[0], "host node7 was lost");
@@ -37,8 +38,9 @@ TEST(FailureReport, AThousandEffectsFitOnAScreen) {
 }
 
 TEST(FailureReport, AHeadlineIsOneShortLine) {
-  for (const auto& words : {"first\n" + std::string(900, 'x'), "raised " + std::string(900, 'x')})
+  for (const auto& words : {"first\n" + std::string(900, 'x'), "raised " + std::string(900, 'x')}) {
     EXPECT_LT(headline(worker_symptom(0, FailureKind::error, words)).size(), 400U);
+  }
 }
 
 }  // namespace

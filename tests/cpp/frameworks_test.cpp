@@ -17,8 +17,9 @@ Variables environment_of(const std::vector<Setting>& settings, int task,
       spec,
       {{0, host, engines::assign_idle_gpus(spec, engines::all_slots(spec), {"0", "1"}, "here")}});
   Gang gang{placement.world_size, placement.ranked_hosts, "node", 29500};
-  for (const auto& one : placement.tasks)
+  for (const auto& one : placement.tasks) {
     gang.cluster[one.role].push_back(fmt::format("node:{}", one.id));
+  }
   const frameworks::HostEnvironment environment(spec, spec.run, host, placement.tasks, gang, user);
   Variables variables = environment.identity(placement.tasks.at(task));
   variables.merge(environment.at_startup(placement.tasks[task]));
@@ -86,8 +87,9 @@ TEST(LostPeers, AreKnownByTheirTransportsWords) {
            "tensorflow.python.framework.errors_impl.UnavailableError: Graph execution error:",
            R"(:{"grpc_message":"Socket closed","grpc_status":14})",
            "RuntimeError: [gloo/pair.cc:534] Connection closed by peer\n\nThe above exception was "
-           "the direct cause of the following exception:\n\nTrainingError: step 3 failed"})
+           "the direct cause of the following exception:\n\nTrainingError: step 3 failed"}) {
     EXPECT_TRUE(frameworks::tells_of_lost_peer(text)) << text;
+  }
 }
 
 TEST(LostPeers, LookAlikesAreNotMistakenForThem) {
@@ -101,8 +103,9 @@ TEST(LostPeers, LookAlikesAreNotMistakenForThem) {
            "using the gloo backend\nTimeoutError: the download timed out",
            "    check('gloo', 'connection closed by peer')\nAssertionError",
            "ValueError: bad batch\n\nDuring handling of the above exception, another exception "
-           "occurred:\n\nRuntimeError: [gloo/pair.cc:534] Connection closed by peer"})
+           "occurred:\n\nRuntimeError: [gloo/pair.cc:534] Connection closed by peer"}) {
     EXPECT_FALSE(frameworks::tells_of_lost_peer(text)) << text;
+  }
 }
 
 }  // namespace

@@ -12,8 +12,9 @@ TEST(Placement, RanksTheLeadFirstAndThenHostByHost) {
                                   {"role", "chief=1"}});
     std::vector<Allocation> allocations(pick(1, 4));
     for (int role = static_cast<int>(spec.roles.size()) - 1; role >= 0; --role) {
-      for (int index = 0; index < spec.roles[role].count; ++index)
+      for (int index = 0; index < spec.roles[role].count; ++index) {
         allocations[pick(0, static_cast<int>(allocations.size()) - 1)].slots.push_back({role});
+      }
     }
     const Placement placement = place(spec, allocations);
     RC_ASSERT(std::ssize(placement.tasks) == task_count(spec));
@@ -32,8 +33,9 @@ TEST(Placement, RanksTheLeadFirstAndThenHostByHost) {
       ++local_rank;
     }
     RC_ASSERT(placement.ranked_hosts == host + 1);
-    for (const Task& task : std::span(placement.tasks).subspan(placement.world_size))
+    for (const Task& task : std::span(placement.tasks).subspan(placement.world_size)) {
       RC_ASSERT(task.duty != Duty::ranked && task.rank == -1);
+    }
   }));
 }
 

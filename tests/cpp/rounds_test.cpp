@@ -42,8 +42,9 @@ TEST(Rounds, TheVerdictDoesNotDependOnTiming) {
       RC_ASSERT(rounds.mismatch().has_value() != one.matches);
       RC_ASSERT(delivered.size() == one.rounds);
       for (size_t round = 0; round < delivered.size(); ++round) {
-        for (const auto& report : delivered[round].reports)
+        for (const auto& report : delivered[round].reports) {
           RC_ASSERT(std::cmp_equal(report.index, round + 1));
+        }
       }
     }));
   }

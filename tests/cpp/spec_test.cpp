@@ -7,23 +7,27 @@ TEST(Values, SizesArePowersOf1024) {
   const std::map<std::string, uint64_t> sizes{
       {"1b", 1}, {"2K", 2048}, {"300M", 300 << 20}, {"1.5GiB", 3 << 29}, {"1 gb", 1 << 30}};
   for (const auto& [text, bytes] : sizes) EXPECT_EQ(parse_bytes(text), bytes) << text;
-  for (const char* text : {"", "512", "M", "-1G", "0G", "1X", "1Gx", "infG", "1e30T"})
+  for (const char* text : {"", "512", "M", "-1G", "0G", "1X", "1Gx", "infG", "1e30T"}) {
     EXPECT_THAT(refusal([&] { parse_bytes(text); }), HasSubstr("not a size")) << text;
+  }
 }
 
 TEST(Values, DurationsAreSecondsUnlessTheySayOtherwise) {
   const std::map<std::string, double> lengths{{"0", 0},    {"30", 30},   {"500ms", 0.5},
                                               {"5m", 300}, {"2H", 7200}, {"1d", 86400}};
-  for (const auto& [text, seconds] : lengths)
+  for (const auto& [text, seconds] : lengths) {
     EXPECT_DOUBLE_EQ(parse_duration(text).count(), seconds) << text;
-  for (const char* text : {"", "s", "-1", "nan", "5 weeks", "1e10"})
+  }
+  for (const char* text : {"", "s", "-1", "nan", "5 weeks", "1e10"}) {
     EXPECT_THAT(refusal([&] { parse_duration(text); }), HasSubstr("not a length")) << text;
+  }
 }
 
 TEST(Values, CountsAreWholeAndInRange) {
   EXPECT_EQ(parse_count("9", 1, 9), 9);
-  for (const char* text : {"", "0", "10", "2GB", "1.0", " 1", "99999999999"})
+  for (const char* text : {"", "0", "10", "2GB", "1.0", " 1", "99999999999"}) {
     EXPECT_THAT(refusal([&] { parse_count(text, 1, 9); }), HasSubstr("from 1 to 9")) << text;
+  }
 }
 
 TEST(Values, AreShownAsPeopleReadThem) {
@@ -93,8 +97,9 @@ TEST(Options, BadInputIsRefusedByName) {
       {{{"env", "=1"}}, "no name"},
       {{{"start-port", "65535"}}, "no room"},
       {{{"numa-binding", "node"}}, "--numa-binding: Oarlock cannot honour"}};
-  for (const auto& one : cases)
+  for (const auto& one : cases) {
     EXPECT_THAT(refusal([&] { spec_of(one.first); }), HasSubstr(one.second));
+  }
 }
 
 }  // namespace

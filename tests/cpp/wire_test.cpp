@@ -22,8 +22,9 @@ TEST(FrameReader, FindsTheFramesHoweverTheStreamIsCut) {
       const int size = pick(1, 40);
       reader.add(stream.substr(0, size));
       stream.erase(0, size);
-      while (auto frame = reader.next())
+      while (auto frame = reader.next()) {
         received.insert(received.end(), {frame->header, frame->payload});
+      }
     }
     RC_ASSERT(received == sent);
   }));

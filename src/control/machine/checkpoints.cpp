@@ -27,8 +27,9 @@ std::string only_rank_zero_is_kept(const Task& task) {
 }
 
 std::string lacks_part(const SaveId& save, const Task& task) {
-  if (save.form == SaveForm::state)
+  if (save.form == SaveForm::state) {
     return fmt::format("rank 0 did not make call {} to save_checkpoint()", save.sequence);
+  }
   return fmt::format(
       "{} did not make call {} to {}, which every rank must", task.name, save.sequence,
       save.form == SaveForm::shards ? "save_checkpoint_shard()"
@@ -53,17 +54,20 @@ void Transition::choose_checkpoint() {
 void Transition::on(CheckpointFound& found) {
   if (in<Choosing>() == nullptr) return;
   Run& run = state_.run;
-  for (auto& complaint : found.complaints)
+  for (auto& complaint : found.complaints) {
     announce("damaged_checkpoint", std::move(complaint), true);
-  if (found.failure)
+  }
+  if (found.failure) {
     return end_run(Failure{{.kind = FailureKind::checkpoint, .summary = *found.failure}});
+  }
   if (run.cancel_code) return end_run(run.last_failure);
   run.checkpoints = std::move(found.checkpoints);
   run.next_checkpoint = std::max(run.next_checkpoint, found.next_number);
   run.start = std::move(found.chosen);
   if (!has_every_host()) return proceed();
-  if (run.start && run.restarts == 0)
+  if (run.start && run.restarts == 0) {
     announce("resuming", "starting from " + run.start->path, true);
+  }
   begin_attempt();
 }
 
@@ -98,8 +102,9 @@ void Transition::hear(const SaveMade& made) {
     save.info.scores = made.scores;
   }
   for (const auto& [name, position] : made.datasets) {
-    if (made.task == *save.made.begin() || !save.info.datasets.contains(name))
+    if (made.task == *save.made.begin() || !save.info.datasets.contains(name)) {
       save.info.datasets[name] = position;
+    }
   }
   save.info.pickled |= made.pickled;
   if (made.contribution == Contribution::abandoned) {
@@ -133,8 +138,9 @@ void Transition::settle_part(const SaveId& id, int task) {
   save.info.save = id;
   save.info.time = now_;
   save.info.world_size = state_.placement.world_size;
-  if (state_.job.spec.owned)
+  if (state_.job.spec.owned) {
     save.info.scores.emplace("_timestamp", now_.time_since_epoch().count());
+  }
   actions_.emplace_back(
       Commit{checkpoints_folder(state_.run.spec), save.info, std::move(save.parts)});
 }
@@ -177,8 +183,9 @@ void Transition::close_save(SaveId id) {
   Saves& saves = attempt_.saves;
   const PendingSave save = std::move(saves.pending.extract(id).mapped());
   saves.closed.insert(id);
-  if (save.abandoned || save.failure)
+  if (save.abandoned || save.failure) {
     actions_.emplace_back(Discard{checkpoints_folder(state_.run.spec), id});
+  }
   if (save.failure) {
     const std::string reason =
         fmt::format("a checkpoint could not be written to {} ({}); earlier ones are intact",
@@ -242,8 +249,9 @@ bool Transition::answer(const Waiter& waiter) {
   const Run& run = state_.run;
   CheckpointGiven given{attempt_.record.number, waiter.wanted.request};
   for (const auto& id : waiter.saves) {
-    if (waiter.wanted.only_wait && saves.failed.contains(id))
+    if (waiter.wanted.only_wait && saves.failed.contains(id)) {
       given.failure = saves.failed.at(id).reason;
+    }
     if (saves.closed.contains(id)) continue;
     const auto absent = absent_from(id);
     if (!absent) return false;
@@ -273,8 +281,9 @@ void Transition::note_rank_at_rest(int task) {
 
 std::optional<int> Transition::absent_from(const SaveId& id) const {
   const auto save = attempt_.saves.pending.find(id);
-  if (save == attempt_.saves.pending.end())
+  if (save == attempt_.saves.pending.end()) {
     return is_at_rest(attempt_.tasks[0]) ? std::optional(0) : std::nullopt;
+  }
   const auto& absent = save->second.absent;
   return absent.empty() ? std::nullopt : std::optional(*absent.begin());
 }
@@ -290,16 +299,18 @@ void Transition::warn_of_missing_parts() {
   }
   for (const auto& [id, save] : saves.pending) {
     if (save.made.size() == parts_of(id, state_.placement) ||
-        now_ - save.since <= missing_part_warning)
+        now_ - save.since <= missing_part_warning) {
       continue;
+    }
     int absent = 0;
     while (save.made.contains(absent)) ++absent;
     problem = lacks_part(id, state_.placement.tasks[absent]);
     break;
   }
   saves.warned = !problem.empty();
-  if (saves.warned)
+  if (saves.warned) {
     announce("missing_part", "no checkpoint is being kept so far: " + problem, true);
+  }
 }
 
 std::optional<std::string> Transition::close_saves(bool training_succeeded) {

@@ -38,8 +38,9 @@ Symptom symptom_of(const State& state, const TaskExited& exited) {
   Symptom symptom = about(state, exited.task);
   symptom.exit_code = exit.signal != 0 ? 128 + exit.signal : exit.code;
   // A process that is killed from outside says nothing about it.
-  if (exit.signal != SIGKILL && exit.signal != SIGTERM)
+  if (exit.signal != SIGKILL && exit.signal != SIGTERM) {
     symptom.detail = last_lines(exited.last_words);
+  }
   if (exited.over_limit) {
     symptom.kind = FailureKind::out_of_memory;
     symptom.summary =
@@ -53,8 +54,9 @@ Symptom symptom_of(const State& state, const TaskExited& exited) {
   } else if (exit.signal != 0) {
     symptom.kind = FailureKind::signal;
     symptom.summary = "was killed by " + signal_name(exit.signal);
-    if (exit.signal == SIGBUS)
+    if (exit.signal == SIGBUS) {
       symptom.summary += " (a bus error often means that /dev/shm is full)";
+    }
   } else if (calls_function(state.run.spec)) {
     symptom.kind = FailureKind::vanished;
     symptom.summary = fmt::format("exited with code {} before its function returned", exit.code);

@@ -30,8 +30,9 @@ void Transition::on(Reserved& reserved) {
   if (in<Reserving>() == nullptr) return;
   state_.placement = place(state_.job.spec, std::move(reserved.allocations));
   state_.host_of_agent.clear();
-  for (const auto& host : state_.placement.hosts)
+  for (const auto& host : state_.placement.hosts) {
     state_.host_of_agent.emplace(host.agent, state_.host_of_agent.size());
+  }
   announce("reserved",
            fmt::format("reserved room for {} on {}", counted(state_.placement.tasks.size(), "task"),
                        counted(state_.placement.hosts.size(), "host")),
@@ -101,8 +102,9 @@ void Transition::end_attempt_if_clear() {
 
 void Transition::end_attempt_if_settled() {
   if (std::ranges::any_of(attempt_.saves.pending,
-                          [](const auto& entry) { return entry.second.committing; }))
+                          [](const auto& entry) { return entry.second.committing; })) {
     return;
+  }
   Run& run = state_.run;
   const auto cause = std::get<Settling>(state_.phase).cause;
   run.last_failure = cause ? std::optional(make_failure(state_, *cause)) : std::nullopt;

@@ -86,8 +86,9 @@ void Transition::begin_attempt() {
 void Transition::on(Heard& heard) {
   const auto host = state_.host_of_agent.find(heard.agent);
   if (!in_attempt() || host == state_.host_of_agent.end() ||
-      !attempt_.busy_agents.contains(heard.agent))
+      !attempt_.busy_agents.contains(heard.agent)) {
     return;
+  }
   std::visit(
       [&](const auto& news) {
         if (news.attempt != attempt_.record.number) return;
@@ -99,8 +100,9 @@ void Transition::on(Heard& heard) {
           // A save outlives its task, and a task's children may still be calling.
           if (
               requires { news.save; } || requires { news.request; } ||
-              !attempt_.tasks[news.task].gone)
+              !attempt_.tasks[news.task].gone) {
             hear(news);
+          }
         } else {
           hear(heard.agent, news);
         }
@@ -170,8 +172,9 @@ void Transition::on(HostLost& lost) {
   attempt_.busy_agents.erase(lost.agent);
   // Training that ended well has still not succeeded if its last save went down with the host.
   for (const auto& [id, save] : attempt_.saves.pending) {
-    for (const int task : host.tasks)
+    for (const int task : host.tasks) {
       matters |= save.made.contains(task) && !save.settled.contains(task);
+    }
   }
   if (matters) {
     if (stopping != nullptr && !stopping->cause) stopping->cause = attempt_.symptoms.size();
@@ -227,8 +230,9 @@ void Transition::kill_services() {
   if (!in_attempt()) return;
   signal_tasks(true, evaluators());
   // An agent clears only if its latest order spares nobody.
-  if (const auto* stopping = in<Stopping>(); stopping != nullptr && !stopping->spare_until)
+  if (const auto* stopping = in<Stopping>(); stopping != nullptr && !stopping->spare_until) {
     signal_tasks(!stopping->kill_at);
+  }
 }
 
 void Transition::stop_for_failure() { stop_attempt(choose_cause(state_)); }

@@ -4,8 +4,9 @@ namespace oarlock::control {
 
 void Transition::on(Reported& reported) {
   if (!in_attempt() || reported.attempt != attempt_.record.number ||
-      reported.task >= state_.placement.world_size)
+      reported.task >= state_.placement.world_size) {
     return;
+  }
   if (const auto failed_at = std::exchange(attempt_.recovering_since, std::nullopt)) {
     announce("recovered",
              fmt::format("recovered in {}, from the failure to the next report",

@@ -15,8 +15,9 @@ void Rounds::add_report(int rank, Report report, Time now) {
   Rank& calls = note_call(rank);
   if (!patience_ends_) patience_ends_ = now + first_round_patience;
   // A rank that was left out joins at the round that is now due.
-  if (++calls.reports > delivered_ && !mismatch_)
+  if (++calls.reports > delivered_ && !mismatch_) {
     calls.waiting.push_back({std::move(report), calls.saves});
+  }
   if (calls.waiting.size() > longest_lead && !mismatch_) {
     mismatch_ = fmt::format(
         "rank {} is a million calls to report() ahead of another rank. Make the same calls on "
@@ -48,8 +49,9 @@ std::optional<Round> Rounds::next(Time now) {
   if (patience_ends_ && now >= *patience_ends_) patient_ = false;
   if (!mismatch_) find_mismatch();
   if (mismatch_ || callers_.empty() || due_.reporters.size() < callers_.size() ||
-      (patient_ && unheard_ > 0))
+      (patient_ && unheard_ > 0)) {
     return std::nullopt;
+  }
   Round round;
   for (const int rank : callers_) {
     auto& waiting = ranks_[rank].waiting;
@@ -85,8 +87,9 @@ void Rounds::weigh(int rank) {
 
 // Only the round that is due is judged, so that all before it are still delivered.
 void Rounds::find_mismatch() {
-  if (due_.spent && !due_.reporters.empty())
+  if (due_.spent && !due_.reporters.empty()) {
     return blame(ranks_[*due_.spent], ranks_[*due_.reporters.begin()]);
+  }
   for (const auto& [fewest, most] : {due_.in_all, due_.before_report}) {
     if (fewest.first < most.first) return blame(ranks_[fewest.second], ranks_[most.second]);
   }

@@ -32,8 +32,9 @@ void Transition::hear(const TaskStarted& started) {
 void Transition::hear(const TaskServing& serving) {
   if (attempt_.tasks[serving.task].finished ||
       std::exchange(attempt_.tasks[serving.task].serving, true) ||
-      serving.task >= state_.placement.world_size)
+      serving.task >= state_.placement.world_size) {
     return;
+  }
   if (++attempt_.ranks_at_rest == state_.placement.world_size && attempt_.ranks_finished == 0 &&
       in<Training>() != nullptr) {
     announce_servers();
@@ -45,8 +46,9 @@ void Transition::hear(const TaskServing& serving) {
 
 void Transition::announce_servers() {
   std::string text = "the job only serves, and runs until it is cancelled:";
-  for (const auto& task : attempt_.record.tasks)
+  for (const auto& task : attempt_.record.tasks) {
     text += fmt::format("\n  {} at {}", task.name, task.address);
+  }
   announce("serving", std::move(text), true);
 }
 
@@ -64,8 +66,9 @@ void Transition::hear(const TaskReturned& returned) {
 
 void Transition::hear(const TaskRaised& raised) {
   if (attempt_.tasks[raised.task].symptom || attempt_.tasks[raised.task].finished ||
-      !counts_as_failure(raised.task))
+      !counts_as_failure(raised.task)) {
     return;
+  }
   note_symptom(symptom_of(state_, raised), raised.task);
   check_progress();
 }
@@ -151,8 +154,9 @@ void Transition::check_progress() {
     if (attempt_.only_lost_peers && training_is_over()) {
       attempt_.symptoms.clear();
       attempt_.failed_at.reset();
-      for (auto& task : attempt_.tasks)
+      for (auto& task : attempt_.tasks) {
         attempt_.silent += std::exchange(task.symptom, std::nullopt) && !task.gone ? 1 : 0;
+      }
       end_training();
     } else if (attempt_.silent == 0) {
       stop_for_failure();

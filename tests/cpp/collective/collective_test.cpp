@@ -67,8 +67,9 @@ TEST(Collective, EveryOperationIsRightAroundASlotsSize) {
        {Board::Shape{1, false}, {2, false}, {3, false}, {5, false}, {2, true}, {3, true}}) {
     const size_t slot = shape.slot_bytes() / sizeof(int64_t);
     on_each_rank(shape, [&](Member& member, int rank) {
-      for (const size_t count : std::vector<size_t>{0, 1, 4099, slot, (2 * slot) + 1})
+      for (const size_t count : std::vector<size_t>{0, 1, 4099, slot, (2 * slot) + 1}) {
         try_every_operation(member, rank, count);
+      }
     });
   }
 }

@@ -18,8 +18,9 @@ void ModelAgent::receive(const ToAgent& message) {
     std::visit(
         [this]<class Order>(const Order& order) {
           if constexpr (requires { order.attempt; }) {
-            if (alive_ && (std::is_same_v<Order, Prepare> || order.attempt == attempt_))
+            if (alive_ && (std::is_same_v<Order, Prepare> || order.attempt == attempt_)) {
               this->obey(order);
+            }
           }
         },
         message);
@@ -94,8 +95,9 @@ void ModelAgent::obey(const Stop& stop) {
 }
 
 void ModelAgent::terminate(Process& process) {
-  if (!world_.strikes(Fault::ignored_term, 2))
+  if (!world_.strikes(Fault::ignored_term, 2)) {
     return end(process, {.exit = {.signal = SIGTERM}}, Seconds(0.1));
+  }
   later(world_.scenario.spec.grace + longest_link_delay, [&process] {
     require(process.life >= Life::dead, "KILL did not follow TERM within the grace");
   });

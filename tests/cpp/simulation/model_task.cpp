@@ -28,8 +28,9 @@ void ModelAgent::write_program(Process& process) {
     if (scenario.loads_at_start) calls.emplace_back(load);
     for (const Step& step : scenario.steps) {
       calls.emplace_back([this, &process] { report(process); });
-      if (step.save && (step.save != SaveForm::lone_folder || task.rank == 0))
+      if (step.save && (step.save != SaveForm::lone_folder || task.rank == 0)) {
         calls.emplace_back([this, &process, form = *step.save] { save(process, form); });
+      }
       if (step.waits) calls.emplace_back([this, &process] { ask(process, true); });
       if (step.loads) calls.emplace_back(load);
     }
@@ -78,8 +79,9 @@ void ModelAgent::lose_peer(bool only_servers) {
   if (!alive_) return;
   for (auto& [id, process] : processes_) {
     if (process.life != Life::running || process.task.duty == Duty::evaluator ||
-        (only_servers && !process.serving) || !world_.strikes(Fault::victim, 2))
+        (only_servers && !process.serving) || !world_.strikes(Fault::victim, 2)) {
       continue;
+    }
     if (world_.dice.one_in(2)) {
       raise(process, true);
     } else {

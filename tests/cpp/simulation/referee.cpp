@@ -10,8 +10,9 @@ using namespace control;
 
 Referee::Referee(const Scenario& scenario)
     : scenario_(scenario), run_{scenario.spec.run, !scenario.spec.owned} {
-  for (const auto& role : scenario.spec.roles)
+  for (const auto& role : scenario.spec.roles) {
     world_size_ += role.duty == Duty::ranked ? role.count : 0;
+  }
 }
 
 void Referee::note_culprit(FailureKind kind, const std::string& subject) {
@@ -28,8 +29,9 @@ bool Referee::is_stale(const Event& event) const {
     const int attempt = std::visit([](const auto& news) { return news.attempt; }, heard->news);
     return attempt < attempt_.number || attempt_.ended || lost_.contains(heard->agent);
   }
-  if (const auto* reported = std::get_if<Reported>(&event))
+  if (const auto* reported = std::get_if<Reported>(&event)) {
     return reported->attempt < attempt_.number || attempt_.ended;
+  }
   return holds_alternative<HostLost>(event) || holds_alternative<CommitEnded>(event);
 }
 
@@ -59,8 +61,9 @@ void Referee::judge(const Action& action) {
 }
 
 void Referee::check(const Send& send) {
-  if (const auto* given = std::get_if<CheckpointGiven>(&send.message))
+  if (const auto* given = std::get_if<CheckpointGiven>(&send.message)) {
     check_answer(send.agent, *given);
+  }
   const auto* plan = std::get_if<Prepare>(&send.message);
   if (plan == nullptr) return;
   if (plan->attempt != attempt_.number) begin_attempt(plan->attempt);
@@ -106,8 +109,9 @@ void Referee::check(const Round& round) {
   if (run_.spec.delivery != Delivery::rounds) return;
   ++attempt_.rounds;
   require(std::ranges::equal(round.ranks, attempt_.reporters), "a round lacks a rank");
-  for (const auto& report : round.reports)
+  for (const auto& report : round.reports) {
     require(report.index == attempt_.rounds, "a round is out of order");
+  }
 }
 
 void Referee::check(const EndRun& end) {
@@ -127,8 +131,9 @@ void Referee::check_success() {
               (!all || attempt_.at_rest.size() == world_size_),
           "the run succeeded though training had not ended");
   check_last_save();
-  if (run_.spec.delivery == Delivery::rounds && (all || scenario_.workers_serve))
+  if (run_.spec.delivery == Delivery::rounds && (all || scenario_.workers_serve)) {
     require(attempt_.rounds == std::ssize(scenario_.steps), "a round was never delivered");
+  }
 }
 
 void Referee::check(const EndJob& /*end*/) {

@@ -64,8 +64,9 @@ void Referee::check(const Prune& prune) {
   require(prune.path != newest_[run_.spec.number], "the newest checkpoint was pruned");
   if (occupied_.empty()) return;
   require(prune.path != attempt_.start, "the attempt's starting point was pruned");
-  for (const auto& [task, path] : attempt_.in_use)
+  for (const auto& [task, path] : attempt_.in_use) {
     require(prune.path != path, "a checkpoint in use was pruned");
+  }
 }
 
 void Referee::check_answer(int agent, const CheckpointGiven& given) {
@@ -96,8 +97,9 @@ void Referee::check_saves_are_over() {
 void Referee::check_last_save() {
   const SaveFacts* last = nullptr;
   for (const auto& [id, save] : attempt_.saves) {
-    if (save.made.size() == parts_of(id) && (last == nullptr || save.order > last->order))
+    if (save.made.size() == parts_of(id) && (last == nullptr || save.order > last->order)) {
       last = &save;
+    }
   }
   require(last == nullptr || last->committed, "the run succeeded without its last save");
 }

@@ -49,15 +49,17 @@ Scenario draw_scenario(Dice& dice) {
 
   scenario.hosts.resize(1 + dice.below(4));
   for (int role = 0; std::cmp_less(role, spec.roles.size()); ++role) {
-    for (int index = 0; index < spec.roles[role].count; ++index)
+    for (int index = 0; index < spec.roles[role].count; ++index) {
       scenario.hosts[dice.below(scenario.hosts.size())].push_back({role});
+    }
   }
   std::erase_if(scenario.hosts, [](const auto& slots) { return slots.empty(); });
 
   spec.owned = dice.one_in(3);
   const int last_run = spec.owned ? 1 + dice.below(2) : 0;
-  for (int number = spec.owned ? 1 : 0; number <= last_run; ++number)
+  for (int number = spec.owned ? 1 : 0; number <= last_run; ++number) {
     scenario.runs.push_back(draw_run(dice, number));
+  }
   if (!spec.owned) spec.run = scenario.runs[0];
 
   scenario.workers_serve = dice.one_in(6);

@@ -36,13 +36,16 @@ TEST(Simulation, KeepsItsInvariants) {
   std::set<std::string> seen;
   for (uint64_t seed = 1; seed <= seeds; ++seed) {
     World world(seed, tally);
-    if (const auto broken = verdict(world); broken && seen.insert(*broken).second)
+    if (const auto broken = verdict(world); broken && seen.insert(*broken).second) {
       ADD_FAILURE() << *broken << "; replay with OARLOCK_SIMULATION_SEED=" << seed;
+    }
   }
-  for (auto fault = Fault{}; !name_of(fault).empty(); fault = Fault(static_cast<int>(fault) + 1))
+  for (auto fault = Fault{}; !name_of(fault).empty(); fault = Fault(static_cast<int>(fault) + 1)) {
     EXPECT_GE(tally[std::string(name_of(fault))], 10) << name_of(fault);
-  for (const char* outcome : {"succeeded", "failed", "cancelled", "restarted", "pruned"})
+  }
+  for (const char* outcome : {"succeeded", "failed", "cancelled", "restarted", "pruned"}) {
     EXPECT_GE(tally[outcome], 100) << outcome;
+  }
 }
 
 TEST(Simulation, ASeedReplays) {

@@ -62,8 +62,9 @@ void World::run() {
 
 std::string World::history() const {
   std::string text;
-  for (const auto& [time, event] : history_)
+  for (const auto& [time, event] : history_) {
     text += fmt::format("{:9.4f} {}\n", time.time_since_epoch().count(), summarise(event));
+  }
   return text;
 }
 
@@ -77,8 +78,9 @@ void World::in_order(Time& lane, Seconds longest_delay, std::function<void()> wo
 }
 
 bool World::strikes(Fault fault, int odds) {
-  if (referee.job_has_ended() || !scenario.faults.contains(fault) || !dice.one_in(odds))
+  if (referee.job_has_ended() || !scenario.faults.contains(fault) || !dice.one_in(odds)) {
     return false;
+  }
   ++tally_[std::string(name_of(fault))];
   return true;
 }
@@ -87,13 +89,15 @@ void World::deliver(const Event& event) {
   handle(event);
   // A second batch of reports, or a second request of the user's, is not a repeat.
   if (holds_alternative<Reported>(event) || holds_alternative<Cancel>(event) ||
-      holds_alternative<StartRun>(event))
+      holds_alternative<StartRun>(event)) {
     return;
+  }
   if (strikes(Fault::duplicate_event, 8)) handle(event);
   if (strikes(Fault::spurious_tick, 8)) handle(Tick{});
   const Event& old = history_[dice.below(history_.size())].second;
-  if (referee.is_stale(old) && strikes(Fault::late_event, 1))
+  if (referee.is_stale(old) && strikes(Fault::late_event, 1)) {
     require(step(state_, old, now_).empty(), "a stale event had an effect");
+  }
 }
 
 void World::handle(const Event& event) {
@@ -130,8 +134,9 @@ void World::act(const Reserve& /*action*/) {
 }
 
 void World::reserve() {
-  if (strikes(Fault::refused_reservation, agents_.empty() ? 8 : 2))
+  if (strikes(Fault::refused_reservation, agents_.empty() ? 8 : 2)) {
     return deliver(ReserveRefused{"no room"});
+  }
   Reserved reserved;
   for (size_t host = 0; host < scenario.hosts.size(); ++host) {
     if (!agent_of_host_.contains(host) || referee.knows_of_loss(agent_of_host_[host])) {
@@ -163,8 +168,9 @@ void World::act(const FindCheckpoint& action) {
 
 void World::act(const Commit& action) {
   in_order(disk_lane_, longest_disk_delay, [this, action] {
-    if (strikes(Fault::failed_commit, 3))
+    if (strikes(Fault::failed_commit, 3)) {
       return deliver(CommitEnded{.save = action.info.save, .failure = "the disk is full"});
+    }
     auto& listed = disk_[action.folder];
     require(listed.empty() || listed.back().info.number < action.info.number,
             "checkpoint numbers do not rise");
