@@ -14,7 +14,7 @@ import psutil
 
 Figures = dict[str, float]
 
-REPORTED_PACKAGES = ("torch", "tensorflow")
+REPORTED_PACKAGES = ("torch", "tensorflow", "ray")
 
 
 @dataclass(frozen=True)

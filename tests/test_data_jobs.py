@@ -96,6 +96,11 @@ def test_a_driver_gives_its_lone_reader_everything_and_its_workers_shares(owner)
     [
         ("rank == 0 and oarlock.data.range(4).get_shard('rows')", "never asked for its share"),
         ("oarlock.data.range(4 + rank).get_shard('rows')", "found other rows"),
+        (
+            "e = oarlock.data.range(4).repeat().get_shard('rows').iter_datasets(); "
+            "list([next(e) for _ in range(1 + rank)][-1].iter_batches())",
+            "load the checkpoint on every rank",
+        ),
     ],
 )
 def test_ranks_whose_shares_would_not_add_up_fail_the_job(oarlock, line, message):

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import posixpath
+import signal
 import socket
 import sys
 import tempfile
@@ -93,4 +94,7 @@ def _serve(program: socket.socket) -> None:
 
 
 if __name__ == "__main__":
+    # A scheduler signals every process of a job, whose last checkpoint is then still to be sent.
+    for number in (signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN)
     _serve(socket.socket(fileno=int(sys.argv[1])))

@@ -35,6 +35,11 @@ Outpost::Outpost(wire::JoinOrder order) : order_(std::move(order)), scratch_(ord
   auto link = open_file_link({});
   link.tell(wire::AskJob{});
   brief_ = link.expect<wire::JobBrief>();
+  if (os::try_read_file(scratch_ / stamp_name).value_or(brief_.instance) != brief_.instance) {
+    throw link::Dismissed(
+        {"the job was started again while this host was away, and its code may have changed; run "
+         "this command again"});
+  }
   // Network file systems are slow to show a rename, so checkpoints go direct only on one machine.
   is_controllers_machine_ = brief_.boot_id == os::boot_id() && is_shared(link, wire::Area::job);
   shares_working_folder_ = is_controllers_machine_ ? fs::is_directory(brief_.spec.working_folder)
@@ -60,7 +65,7 @@ void Outpost::fetch_code(link::FileLink& link) const {
   for (const auto& file : link.receive_tree(work / layout.code, os::Durability::cached)) {
     fs::last_write_time(file, stamp);
   }
-  os::replace_file(scratch_ / stamp_name, "", os::Durability::cached);
+  os::replace_file(scratch_ / stamp_name, brief_.instance, os::Durability::cached);
   fs::last_write_time(scratch_ / stamp_name, stamp);
 }
 

@@ -91,8 +91,8 @@ void TaskServer::on_message(Caller& caller, wire::FromTask message, const std::s
           [&](wire::Serving&) { uplink_.tell(TaskServing{plan_.attempt, task.task().id}); },
           [&](wire::Join&) { welcome(caller); }, [&](wire::Wake&) { look_for_reports(caller); },
           [&](wire::TakeShare& share) {
-            uplink_.tell(
-                ShareTaken{plan_.attempt, task.task().id, share.dataset, share.fingerprint});
+            uplink_.tell(ShareTaken{plan_.attempt, task.task().id, share.dataset, share.fingerprint,
+                                    share.start});
             caller.channel.tell(wire::Done{});
           },
           [&](wire::Overflow&) {

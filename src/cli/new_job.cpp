@@ -136,6 +136,8 @@ void mention_ignored(std::span<const Setting> settings) {
 JobRecord describe_new_job(std::vector<Setting> settings, Program program) {
   JobSpec spec = make_spec(settings, std::move(program),
                            {os::usable_cores(), static_cast<int>(os::gpus().size())});
+  // A relative home means what it did before the move.
+  if (!spec.working_folder.empty()) setenv("OARLOCK_HOME", store::home().c_str(), 1);
   if (!spec.working_folder.empty() && chdir(spec.working_folder.c_str()) != 0) {
     refuse("cannot enter the job's working folder, {}: {}", spec.working_folder,
            std::generic_category().message(errno));
@@ -178,8 +180,7 @@ store::HeldJob make_job(JobRecord& record, Kept kept) {
     fs::create_directory(folder.logdir_link());
   };
   store::HeldJob job =
-      earlier ? earlier->resume(record) : store::JobFolder::create(record, furnish);
-  if (earlier) furnish(job.folder);
+      earlier ? earlier->resume(record, furnish) : store::JobFolder::create(record, furnish);
   if (downloaded) spec.run.from_checkpoint = job.folder.given() / *downloaded;
   return job;
 }

@@ -31,7 +31,7 @@ void send_dataset(link::FileLink& link, const RunSpec& run, const std::string& n
 }  // namespace
 
 FileService::FileService(store::JobFolder folder, const JobRecord& job)
-    : folder_(std::move(folder)), brief_{job.spec, job.created, os::boot_id()} {}
+    : folder_(std::move(folder)), brief_{job.spec, os::random_hex(16), os::boot_id()} {}
 
 void FileService::begin_attempt(int attempt, const RunSpec& run) {
   const std::scoped_lock lock(mutex_);

@@ -50,11 +50,12 @@ int64_t Cursor::jumps() const {
   return jumps_;
 }
 
-void Cursor::go_to_epoch(int64_t epoch) {
+void Cursor::go_to_epoch(int64_t epoch, bool drop_last) {
   const std::scoped_lock lock(mutex_);
   if (epoch == position_.epoch) return;
   // A loop that takes exactly as many batches as there are never reads to the end.
-  const bool carries = epoch == position_.epoch + 1 && share_.even && rows_left() < share_.ranks;
+  const bool carries = epoch == position_.epoch + 1 && share_.even && !drop_last &&
+                       !dropping_last_ && rows_left() < share_.ranks;
   position_ = {position_.fingerprint, epoch, 0, carries ? rows_left() : 0};
 }
 
@@ -78,6 +79,8 @@ void Cursor::take(int64_t epoch, Batching batching, std::vector<uint64_t>& rows)
   const std::scoped_lock lock(mutex_);
   rows.clear();
   if (epoch != position_.epoch) return;
+  if (tell_start_) std::exchange(tell_start_, nullptr)(position_);
+  dropping_last_ = batching.drop_last;
   const Step step = next_step(rows_left(), share_, batching);
   if (step.count == 0) {
     const bool carries = share_.even && !batching.drop_last;

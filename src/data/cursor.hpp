@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <mutex>
 
@@ -36,7 +37,12 @@ class Cursor {
   /// How often a restore has moved it.
   int64_t jumps() const;
   /// Gives up the rest of the current epoch, unless that is the one asked for.
-  void go_to_epoch(int64_t epoch);
+  /// `drop_last` is for a cursor that has not yet been told so by a batch.
+  void go_to_epoch(int64_t epoch, bool drop_last);
+  /// Call it before the cursor is shared between threads.
+  void before_first_batch(std::function<void(const DataPosition&)> tell) {
+    tell_start_ = std::move(tell);
+  }
   /// A cursor that moves by itself: from here, or from the start of another epoch.
   std::shared_ptr<Cursor> branch(int64_t epoch) const;
   bool divides_like(const Cursor& other) const;
@@ -57,6 +63,8 @@ class Cursor {
   mutable std::mutex mutex_;
   DataPosition position_;
   int64_t jumps_ = 0;
+  bool dropping_last_ = false;
+  std::function<void(const DataPosition&)> tell_start_;
 };
 
 }  // namespace oarlock::data

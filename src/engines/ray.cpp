@@ -68,6 +68,7 @@ class RayEngine : public Engine {
     const int round = ++round_;
     ++placements_;
     nodes_.clear();
+    turn_.cancel();
     join_timeout_.cancel();
     context_.listener.retire_agents(lifetime_.guard([this, round] {
       if (round != round_ || !wanted_) return;

@@ -210,7 +210,9 @@ struct ShareTaken {
   int task = 0;
   std::string dataset;
   std::string fingerprint;
-  OARLOCK_MESSAGE("share_taken", attempt, task, dataset, fingerprint)
+  /// Sent again with this, in words, when the task takes its first batch.
+  std::string start;
+  OARLOCK_MESSAGE("share_taken", attempt, task, dataset, fingerprint, start)
 };
 
 /// What an agent says that bears on the controller's decisions.

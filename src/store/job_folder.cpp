@@ -135,7 +135,8 @@ HeldJob JobFolder::create(JobRecord& record, const std::function<void(const JobF
   refuse_taken(record.spec);
 }
 
-HeldJob JobFolder::resume(JobRecord& record) const {
+HeldJob JobFolder::resume(JobRecord& record,
+                          const std::function<void(const JobFolder&)>& furnish) const {
   HeldJob held = hold("");
   const JobRecord earlier = read_record();
   record.created = earlier.created;
@@ -143,6 +144,7 @@ HeldJob JobFolder::resume(JobRecord& record) const {
     run.from_checkpoint = earlier.spec.run.from_checkpoint;
     run.trust |= earlier.spec.run.trust;
   }
+  furnish(*this);
   write_record(record);
   return held;
 }

@@ -31,7 +31,7 @@ class JobFolder {
   /// Refuses, with this advice, a job that is running.
   HeldJob hold(std::string_view advice) const;
   /// Takes over a job that is not running, under a new record.
-  HeldJob resume(JobRecord& record) const;
+  HeldJob resume(JobRecord& record, const std::function<void(const JobFolder&)>& furnish) const;
   static JobFolder at(fs::path path) { return JobFolder(std::move(path)); }
   static std::optional<JobFolder> find(const std::string& name);
   /// Refuses an unknown name, and suggests the nearest.

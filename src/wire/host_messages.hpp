@@ -57,9 +57,10 @@ struct AskJob {
 
 struct JobBrief {
   JobSpec spec;
-  Time created;
+  /// Differs for each controller, a resumed job's too.
+  std::string instance;
   std::string boot_id;
-  OARLOCK_MESSAGE("job_brief", spec, created, boot_id)
+  OARLOCK_MESSAGE("job_brief", spec, instance, boot_id)
 };
 
 /// Asks for a Marker, which lasts until the host sends End. If the host can see it, the two

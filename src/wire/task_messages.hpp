@@ -104,7 +104,8 @@ struct JoinGroup {
 struct TakeShare {
   std::string dataset;
   std::string fingerprint;
-  OARLOCK_MESSAGE("take_share", dataset, fingerprint)
+  std::string start;
+  OARLOCK_MESSAGE("take_share", dataset, fingerprint, start)
 };
 
 /// For a dataset whose files this host cannot see. Gets DatasetFetched or Refused.

@@ -46,7 +46,13 @@ std::shared_ptr<data::Cursor> open_cursor(const std::string& name, const std::st
              even};
   }
   auto cursor = std::make_shared<data::Cursor>(contents, std::move(order), share);
-  if (split) session.ask<wire::Done>(wire::TakeShare{name, cursor->position().fingerprint});
+  if (split) {
+    session.ask<wire::Done>(wire::TakeShare{name, cursor->position().fingerprint});
+    cursor->before_first_batch([name](const DataPosition& at) {
+      Session::current().ask<wire::Done>(wire::TakeShare{
+          name, at.fingerprint, fmt::format("row {} of epoch {}", at.rows, at.epoch)});
+    });
+  }
 
   const std::string key = split ? name : name + "/whole";
   const std::scoped_lock lock(places().mutex);

@@ -28,7 +28,6 @@ def decode(inputs: list[Input], options: Options, progress: Progress) -> Iterato
     for file in files:
         for batch, _ in file.batches():
             progress.show(f"finding types, now in {file.name}")
-            file.check_last_quote(batch)
             for name in chosen_columns(file.columns, options, file.name):
                 if name not in options.column_types:
                     censuses.setdefault(name, _Census()).add(batch.column(name), options, file.name)

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from oarlock.data._arrow import Locate, first_true
+from oarlock.data._arrow import Locate
 from oarlock.data._checks import require_distinct
 from oarlock.data._sources import Input, Options
 
@@ -21,6 +21,17 @@ _DELIMITERS = ",;\t|"
 # No row may be longer.
 _BLOCK_BYTES = 1 << 20
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+
+
+def _spans_lines(column: Any) -> bool:
+    return any(pc.match_substring(column, end).true_count for end in "\r\n")
+
+
+def _unquoted(column: Any) -> Any:
+    """pyarrow takes a quote that follows a space for text."""
+    if not pc.starts_with(column, " ").true_count:
+        return column
+    return pc.replace_substring_regex(column, r'^ +"([^"]*)"\s*$', r"\1")
 
 
 class CsvFile:
@@ -41,7 +52,14 @@ class CsvFile:
     def batches(self) -> Iterator[tuple[Any, Locate]]:
         """Leaves out rows that have nothing in any cell, unless there is only one column."""
         start = 0
+        quotes_checked = False
         for batch in self._read():
+            if not quotes_checked and any(map(_spans_lines, batch.columns)):
+                # pyarrow lets a stray quote swallow all the rows up to the next one.
+                quotes_checked = True
+                for _ in self._records(strict=True):
+                    pass
+            batch = pa.record_batch(list(map(_unquoted, batch.columns)), batch.schema.names)
             trimmed = [pc.utf8_trim_whitespace(column) for column in batch.columns]
             filled = [pc.not_equal(column, "") for column in trimmed]
             kept = functools.reduce(pc.or_, filled) if len(filled) > 1 else None
@@ -84,13 +102,6 @@ class CsvFile:
                 )
         except (pa.ArrowInvalid, UnicodeError) as error:
             self._explain(error)
-
-    def check_last_quote(self, batch: Any) -> None:
-        """pyarrow lets a quote that is never closed swallow the rest of the file."""
-        last = batch.column(batch.num_columns - 1)
-        if first_true(pc.match_substring_regex(last[-1:], "[\r\n]")) >= 0:
-            for _ in self._records(strict=True):
-                pass
 
     def _find_header(self) -> list[str]:
         for number, line in enumerate(self._lines(), self._skipped + 1):
@@ -138,6 +149,7 @@ class CsvFile:
                 yield line.removeprefix("\ufeff")
 
     def _records(self, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
+        csv.field_size_limit(max(csv.field_size_limit(), _BLOCK_BYTES))
         reader = csv.reader(self._lines(), delimiter=self._delimiter, strict=strict)
         line = self._skipped + 1
         try:

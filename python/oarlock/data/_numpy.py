@@ -21,7 +21,8 @@ def decode(inputs: list[Input], options: Options, _progress: Progress) -> Iterat
             loaded = np.load(file.path, mmap_mode="r")
             if not isinstance(loaded, np.ndarray):
                 with loaded as archive:
-                    loaded = dict(archive)
+                    names = [name for name in archive.files if name in (options.columns or [name])]
+                    loaded = {name: archive[name] for name in names or archive.files}
         except (EOFError, ValueError, zipfile.BadZipFile) as error:
             raise ValueError(f"{file.name} cannot be read as NumPy arrays: {error}") from None
         arrays = named_arrays(loaded, file.name)

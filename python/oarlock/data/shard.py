@@ -161,7 +161,7 @@ class DatasetShard(_Reader):
             number, jumps = cursor.epoch, cursor.jumps
             yield Epoch(self._table, cursor)
             if (cursor.epoch, cursor.jumps) == (number, jumps):
-                cursor.go_to_epoch(number + 1)
+                cursor.go_to_epoch(number + 1, False)
 
 
 def _batching(size: int, drop_last: bool) -> tuple[int, bool]:

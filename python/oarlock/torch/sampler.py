@@ -54,7 +54,7 @@ class ShardSampler:
 
     def set_epoch(self, epoch: int) -> None:
         """Needed only to give up the rest of an epoch. Naming the current one changes nothing."""
-        self._cursor.go_to_epoch(whole_number("epoch", epoch))
+        self._cursor.go_to_epoch(whole_number("epoch", epoch), self.drop_last)
 
     def __len__(self) -> int:
         """The batches that are left in the current epoch."""

@@ -14,6 +14,15 @@ void Transition::hear(const ShareTaken& taken) {
                     "shares would not add up; give every rank the same data and seed",
                     taken.dataset, state_.placement.tasks[readers.first].name));
   }
+  if (!taken.start.empty() && !readers.start) readers.start = {taken.start, taken.task};
+  if (!taken.start.empty() && taken.start != readers.start->first) {
+    fail_for_share(
+        taken.task,
+        fmt::format("began dataset '{}' at {}, but {} at {}; a load restores the position, so load "
+                    "the checkpoint on every rank",
+                    taken.dataset, taken.start, state_.placement.tasks[readers.start->second].name,
+                    readers.start->first));
+  }
   for (int task = 0; is_first && task < state_.placement.world_size; ++task) {
     if (attempt_.tasks[task].finished || attempt_.tasks[task].serving) require_shares(task);
   }

@@ -23,9 +23,11 @@ struct TaskStatus {
 /// The ranks that have asked for their share of one dataset.
 struct Readers {
   std::set<int> ranks;
-  /// What the first of them found.
+  /// What the first of them found, and who that was.
   std::string fingerprint;
   int first = 0;
+  /// Where the first to take a batch began, and who that was.
+  std::optional<std::pair<std::string, int>> start;
 };
 
 struct Attempt {
