@@ -57,6 +57,24 @@ def test_separate_client_drives_stock_servers(oarlock):
     assert servers.wait().returncode == 130
 
 
+def test_term_stops_mirrored_workers_without_waiting_for_the_grace(oarlock):
+    script = oarlock.write(
+        "train.py",
+        """
+        import time
+        import tensorflow as tf
+        strategy = tf.distribute.MultiWorkerMirroredStrategy()
+        strategy.reduce("SUM", strategy.run(lambda: tf.ones(4)), axis=None)
+        if strategy.cluster_resolver.task_id == 1:
+            raise ValueError("bad batch")
+        time.sleep(600)
+        """,
+    )
+    oarlock.run("-n", "job", "-w", 2, script, code=1)
+    survivor = oarlock.describe("job")["attempts"][0]["tasks"][0]
+    assert survivor["exit"]["signal"] == signal.SIGTERM
+
+
 def test_worker_killed_during_a_reduction_is_blamed(oarlock):
     script = oarlock.write(
         "train.py",

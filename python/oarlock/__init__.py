@@ -43,11 +43,12 @@ _LAZY = {
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from oarlock import callbacks, data
+    from oarlock import callbacks
+    from oarlock import data as data
     from oarlock._backends import TensorflowConfig, TorchConfig
     from oarlock._errors import JobError
     from oarlock.callbacks import JsonLoggerCallback, SGDCallback, TBXLoggerCallback
-    from oarlock.data._delivery import get_dataset_shard
+    from oarlock.data._delivery import get_dataset_shard as get_dataset_shard
     from oarlock.driver import Driver
     from oarlock.trainer import CheckpointStrategy, Trainer
 else:
@@ -60,9 +61,10 @@ else:
         return getattr(importlib.import_module(f"oarlock.{_LAZY[name]}"), name)
 
     def __dir__() -> list[str]:
-        return sorted({*globals(), *__all__})
+        return sorted({*globals(), *__all__, *_LAZY})
 
 
+# Without the names that need the `data` extra, so that `import *` works on any installation.
 __all__ = [
     "CheckpointError",
     "CheckpointStrategy",
@@ -77,8 +79,6 @@ __all__ = [
     "__version__",
     "callbacks",
     "checkpoint_dir",
-    "data",
-    "get_dataset_shard",
     "in_job",
     "load_checkpoint",
     "load_checkpoint_dir",

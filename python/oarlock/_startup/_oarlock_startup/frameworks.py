@@ -23,6 +23,9 @@ def adjust_frameworks(watch: ImportWatch, agent: AgentLink) -> None:
     watch.after_import(
         "tensorflow.python.training.server_lib", lambda module: _report_serving(module, agent)
     )
+    watch.after_import(
+        "tensorflow.python.distribute.collective_all_reduce_strategy", _keep_term_working
+    )
     if "TF_CONFIG_FILE" in os.environ:
         watch.after_import("tensorflow", _set_long_tf_config)
     if "OARLOCK_OWN_GPUS" in os.environ:
@@ -86,6 +89,28 @@ def _offer_shared_memory(c10d: Any) -> None:
         return new_group(make, *arguments, **options)
 
     c10d._new_process_group_helper = make_group
+
+
+def _keep_term_working(strategies: ModuleType) -> None:
+    """MultiWorkerMirroredStrategy takes SIGTERM only to log it, so every stop would last the grace."""
+    import functools
+    import signal
+    import threading
+
+    extended = strategies.CollectiveAllReduceExtended
+    initialize = getattr(extended, "_initialize_multi_worker", None)
+    if initialize is None:
+        return
+
+    @functools.wraps(initialize)
+    def initialize_and_restore(*arguments: Any, **options: Any) -> None:
+        initialize(*arguments, **options)
+        # Python knows nothing of TensorFlow's handler, and still names the program's own.
+        handler = signal.getsignal(signal.SIGTERM)
+        if handler is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)
+
+    extended._initialize_multi_worker = initialize_and_restore
 
 
 def _connect_only_once_the_store_listens(rendezvous: Any) -> None:
