@@ -2,8 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <vector>
-
 #include "os/files.hpp"
 #include "os/memory.hpp"
 
@@ -21,25 +19,34 @@ std::string checksum(std::string_view bytes) {
   return hexadecimal(XXH3_64bits(bytes.data(), bytes.size()));
 }
 
-std::string checksum_of_pieces(std::span<const std::string_view> pieces) {
-  XXH3_state_t state{};
-  XXH3_64bits_reset(&state);
-  for (const auto piece : pieces) XXH3_64bits_update(&state, piece.data(), piece.size());
-  return hexadecimal(XXH3_64bits_digest(&state));
+struct RunningChecksum::State {
+  XXH3_state_t hash{};
+};
+
+RunningChecksum::RunningChecksum() : state_(std::make_unique<State>()) {
+  XXH3_64bits_reset(&state_->hash);
+}
+RunningChecksum::~RunningChecksum() = default;
+
+void RunningChecksum::add(std::string_view bytes) {
+  XXH3_64bits_update(&state_->hash, bytes.data(), bytes.size());
+}
+
+std::string RunningChecksum::result() const {
+  return hexadecimal(XXH3_64bits_digest(&state_->hash));
 }
 
 std::string checksum_of_file(int fd) {
   // Small enough to stay in the cache between the read and the hash.
-  std::vector<std::byte> block(size_t{256} << 10);
-  XXH3_state_t state{};
-  XXH3_64bits_reset(&state);
+  std::string block(size_t{256} << 10, '\0');
+  RunningChecksum sum;
   const uint64_t size = os::file_size(fd);
   for (uint64_t offset = 0; offset < size; offset += block.size()) {
-    const auto piece = std::span(block).first(std::min<uint64_t>(block.size(), size - offset));
-    os::read_exactly(fd, piece, offset);
-    XXH3_64bits_update(&state, piece.data(), piece.size());
+    block.resize(std::min<uint64_t>(block.size(), size - offset));
+    os::read_exactly(fd, std::as_writable_bytes(std::span(block)), offset);
+    sum.add(block);
   }
-  return hexadecimal(XXH3_64bits_digest(&state));
+  return sum.result();
 }
 
 }  // namespace oarlock::checkpoint

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <span>
+#include <memory>
 #include <string>
 #include <string_view>
 
@@ -8,9 +8,23 @@ namespace oarlock::checkpoint {
 
 /// XXH3's 64 bits in hexadecimal, as `xxhsum -H3` prints them.
 std::string checksum(std::string_view bytes);
-/// The same for pieces laid end to end.
-std::string checksum_of_pieces(std::span<const std::string_view> pieces);
 /// The same for an open file, from its start.
 std::string checksum_of_file(int fd);
+
+/// The same for bytes that come a piece at a time.
+class RunningChecksum {
+ public:
+  RunningChecksum();
+  RunningChecksum(const RunningChecksum&) = delete;
+  RunningChecksum& operator=(const RunningChecksum&) = delete;
+  ~RunningChecksum();
+
+  void add(std::string_view bytes);
+  std::string result() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
 
 }  // namespace oarlock::checkpoint

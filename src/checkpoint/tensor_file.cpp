@@ -1,15 +1,19 @@
 #include "checkpoint/tensor_file.hpp"
 
+#include <fcntl.h>
 #include <fmt/compile.h>
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstring>
+#include <mutex>
 #include <unordered_set>
 
 #include "checkpoint/checksum.hpp"
 #include "checkpoint/copy.hpp"
+#include "os/files.hpp"
 #include "os/memory.hpp"
 #include "wire/json.hpp"
 
@@ -143,13 +147,43 @@ Header read_header(int fd, uint64_t size) {
   return header;
 }
 
-/// The file's checksum, taken from what was loaded so that the file is read only once.
-std::string checksum_as_loaded(const Header& header, std::string_view memory) {
-  std::vector<std::string_view> pieces{header.bytes};
-  for (const auto& arrival : header.arrivals) {
-    pieces.push_back(memory.substr(arrival.offset, arrival.size));
-  }
-  return checksum_of_pieces(pieces);
+/// Returns the file's checksum if `from_disk`, taken from what was loaded so that it is read once.
+std::string read_data(int fd, const Header& header, const os::Mapping& memory, bool from_disk) {
+  const size_t total = memory.bytes().size();
+  // The kernel reads ahead only for a descriptor that moves steadily, so each stripe has its own.
+  const size_t pieces_a_stripe = from_disk ? std::clamp<size_t>(total / piece_size / 16, 1, 32) : 1;
+  const size_t stripes =
+      round_up(total, piece_size * pieces_a_stripe) / (piece_size * pieces_a_stripe);
+  const auto for_each_in_stripe = [&](size_t stripe, const auto& visit) {
+    for (size_t piece = 0; piece < pieces_a_stripe; ++piece)
+      for_each_in_piece(header.arrivals, (stripe * pieces_a_stripe) + piece, visit);
+  };
+  RunningChecksum sum;
+  sum.add(header.bytes);
+  std::vector<std::atomic<bool>> arrived(stripes);
+  std::mutex summing;
+  size_t summed = 0;
+  const auto sum_what_has_arrived = [&] {
+    const std::unique_lock lock(summing, std::try_to_lock);
+    for (; lock && summed < stripes && arrived[summed]; ++summed) {
+      for_each_in_stripe(summed, [&](const Arrival& one, size_t offset, size_t count) {
+        sum.add(memory.text().substr(one.offset + offset, count));
+      });
+    }
+  };
+  os::in_parallel(stripes, total, [&](size_t stripe) {
+    const os::Fd own =
+        from_disk ? os::open_file(fmt::format("/proc/self/fd/{}", fd), O_RDONLY) : os::Fd();
+    if (own) posix_fadvise(own.get(), 0, 0, POSIX_FADV_SEQUENTIAL);
+    for_each_in_stripe(stripe, [&](const Arrival& one, size_t offset, size_t count) {
+      os::read_exactly(own ? own.get() : fd, memory.bytes().subspan(one.offset + offset, count),
+                       one.source + offset);
+    });
+    arrived[stripe] = from_disk;
+    sum_what_has_arrived();
+  });
+  sum_what_has_arrived();
+  return sum.result();
 }
 
 }  // namespace
@@ -252,13 +286,8 @@ Checkpoint read_tensors(int fd, uint64_t size, const std::optional<std::string>&
   auto& arrivals = header.arrivals;
   const size_t total = arrivals.empty() ? 0 : arrivals.back().offset + arrivals.back().size;
   const auto memory = std::make_shared<os::Mapping>(os::Mapping::anonymous(total + 1));
-  os::in_parallel(round_up(total, piece_size) / piece_size, total, [&](size_t piece) {
-    for_each_in_piece(arrivals, piece, [&](const Arrival& one, size_t offset, size_t count) {
-      os::read_exactly(fd, memory->bytes().subspan(one.offset + offset, count),
-                       one.source + offset);
-    });
-  });
-  if (xxh3 && checksum_as_loaded(header, memory->text()) != *xxh3) throw CheckpointError(mismatch);
+  const std::string found = read_data(fd, header, *memory, xxh3.has_value());
+  if (xxh3 && found != *xxh3) throw CheckpointError(mismatch);
 
   Checkpoint checkpoint{.structure = std::move(header.structure)};
   for (auto& arrival : arrivals) {
