@@ -92,7 +92,7 @@ def _offer_shared_memory(c10d: Any) -> None:
 
 
 def _keep_term_working(strategies: ModuleType) -> None:
-    """MultiWorkerMirroredStrategy takes SIGTERM only to log it, so every stop would last the grace."""
+    """MultiWorkerMirroredStrategy only logs SIGTERM, so every stop would last the whole grace."""
     import functools
     import signal
     import threading
