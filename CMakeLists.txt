@@ -17,7 +17,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 # Parsing the libraries' headers once a layer, not once a file, makes a build three times quicker.
 set(CMAKE_UNITY_BUILD ON)
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
-# Nothing here gains from -O3 but the time that it takes to compile.
+# Little here gains from -O3 but the time that it takes to compile.
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 # GCC reports members of moved variants and optionals as uninitialised when they are not.
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-maybe-uninitialized -ffunction-sections -fdata-sections)
@@ -45,6 +45,8 @@ target_include_directories(collective PUBLIC include)
 # Without these two the reductions' loops are not vectorised. Neither changes a result.
 target_compile_options(collective PRIVATE -fopenmp-simd -fno-trapping-math)
 layer(data USES model os)
+# At -O2, GCC leaves the loops that convert columns scalar.
+target_compile_options(data PRIVATE $<$<CONFIG:Release>:-O3>)
 layer(worker USES collective checkpoint data)
 layer(link USES wire PRIVATELY asio OpenSSL::SSL)
 layer(package USES checkpoint)

@@ -56,7 +56,7 @@ void init_collectives(nb::module_& module) {
   module.def("can_reduce", collective::can_reduce);
 
   const nb::exception<CollectiveError> lost(module, "CollectiveError", PyExc_RuntimeError);
-  nb::class_<Progress>(module, "Progress");
+  const nb::class_<Progress> progress(module, "Progress");
   nb::class_<worker::Group>(module, "Group")
       .def(nb::init<const std::string&, int, std::vector<int>>())
       .def("prepare", prepare_call)

@@ -19,8 +19,7 @@ uint64_t size_of(Element element) { return name_of(element).back() - '0'; }
 void copy_bytes(const std::byte* from, std::byte* to, size_t size) { std::memcpy(to, from, size); }
 
 template <class From, class To>
-[[gnu::optimize("tree-vectorize", "vect-cost-model=dynamic")]] void convert(
-    const std::byte* __restrict from, std::byte* __restrict to, size_t count) {
+void convert(const std::byte* __restrict from, std::byte* __restrict to, size_t count) {
   for (size_t index = 0; index < count; ++index) {
     // Records are packed, so nothing in them is aligned.
     From value;
