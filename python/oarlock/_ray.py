@@ -20,6 +20,8 @@ Message = dict[str, Any]
 # Not a `struct.Struct`, which could not be pickled along with the actor.
 _LENGTHS = "<II"
 _PENDING_INTERVAL = 1.0
+# After this the gang may need the silent node, which may have recovered.
+_AVOIDING_TIME = 15.0
 # Ray cannot wait on its own futures and a socket at once.
 _WAIT_SLICE = 0.1
 
@@ -113,16 +115,41 @@ class Driver:
             remove_placement_group(self._group)
         self._group, self._actors, self._nodes, self._kept = None, [], [], {}
 
+    def _silent_nodes(self) -> list[str]:
+        """Ray takes a minute or two to give up a frozen node, and would wait on it meanwhile."""
+        import ray
+
+        if not self._kept:
+            return []
+        _, unanswered = ray.wait(list(self._kept), num_returns=len(self._kept), timeout=1)
+        addresses = {self._kept[call] for call in unanswered}
+        return [node["NodeID"] for node in ray.nodes() if node["NodeManagerAddress"] in addresses]
+
+    def _request_group(self, order: Message, avoiding: list[str]) -> None:
+        from ray.util import placement_group
+
+        self._withdraw()
+        selector = {"ray.io/node-id": f"!in({','.join(avoiding)})"}
+        self._group = placement_group(
+            order["bundles"],
+            "SPREAD" if order["spread"] else "PACK",
+            bundle_label_selector=[selector] * len(order["bundles"]) if avoiding else None,
+        )
+
     def _place(self, order: Message) -> None:
         self._round = order["round"]
         ray = _connect(order["address"])
-        self._withdraw()
+        silent = self._silent_nodes()
         bundles = order["bundles"]
-        self._group = ray.util.placement_group(bundles, "SPREAD" if order["spread"] else "PACK")
+        self._request_group(order, avoiding=silent)
+        avoid_until = time.monotonic() + _AVOIDING_TIME
         told = 0.0
         while not self._group.wait(_WAIT_SLICE):
             if self._interrupted():
                 return
+            if silent and time.monotonic() > avoid_until:
+                silent = []
+                self._request_group(order, avoiding=silent)
             if time.monotonic() - told >= _PENDING_INTERVAL:
                 told = time.monotonic()
                 nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]

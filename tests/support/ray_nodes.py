@@ -17,6 +17,7 @@ FOR_A_SMALL_MACHINE = {
     "RAY_prestart_worker_first_driver": "0",
     "RAY_memory_monitor_refresh_ms": "0",
     "RAY_health_check_period_ms": "1000",
+    "RAY_health_check_timeout_ms": "3000",
     "RAY_raylet_start_wait_time_s": "120",
     "PYTHONUNBUFFERED": "1",
 }
