@@ -11,6 +11,7 @@
 #include <algorithm>
 #include <array>
 #include <csignal>
+#include <memory>
 #include <sstream>
 #include <stdexcept>
 
@@ -123,7 +124,8 @@ bool is_executable(const fs::path& path) {
 
 pid_t spawn(const Command& command) {
   Launch launch{command, c_strings(command.arguments), c_strings(command.environment)};
-  alignas(16) std::array<char, 65536> stack;
+  // Not on this stack, where AddressSanitizer would go on guarding frames that never returned.
+  const auto stack = std::make_unique_for_overwrite<std::array<std::max_align_t, 4096>>();
   for (size_t index = 0; index < low_streams.size(); ++index) {
     int& stream = launch.streams[index];
     if (low_streams[index] && stream > STDERR_FILENO) {
@@ -131,7 +133,7 @@ pid_t spawn(const Command& command) {
     }
   }
   const AllSignalsBlocked blocked;
-  const pid_t pid = clone(become_child, stack.data() + stack.size(),
+  const pid_t pid = clone(become_child, stack->data() + stack->size(),
                           CLONE_VM | CLONE_VFORK | CLONE_FILES | SIGCHLD, &launch);
   if (pid < 0) launch.error = errno;
   // A pipe would not end while its copy was still there.
