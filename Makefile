@@ -11,6 +11,7 @@ BIN := $(CURDIR)/.venv/bin
 ISOLATED := scripts/loopback-only
 CORES := $(shell nproc)
 FUZZ_SECONDS ?= 60
+SANITIZED_TESTS := $(patsubst %,tests/test_%.py,supervision failures ending checkpoints reserving submit hosts hosts_trust)
 CXX_FILES = $(shell find $(wildcard include src python tests bench examples) -name '*.[ch]pp')
 # Each target is compiled as one generated file that includes its sources.
 UNITY_FILES = $(sort $(shell grep -o 'build/dev/[^" ]*/unity_0_cxx\.cxx' build/dev/compile_commands.json))
@@ -50,6 +51,7 @@ test-slow: .venv/dev.stamp install fuzz
 	cmake --preset sanitize -DPython_EXECUTABLE=$(BIN)/python
 	cmake --build --preset sanitize
 	$(ISOLATED) ctest --preset sanitize
+	OARLOCK_TEST_BINARY=build/sanitize/oarlock $(ISOLATED) $(BIN)/pytest --numprocesses 2 $(SANITIZED_TESTS)
 	cmake --preset thread -DPython_EXECUTABLE=$(BIN)/python
 	cmake --build --preset thread
 	$(ISOLATED) ctest --preset thread
