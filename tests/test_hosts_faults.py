@@ -5,6 +5,7 @@ import signal
 import pytest
 
 from support.processes import is_alive
+from support.processes import running
 from support.programs import SLEEP, SUMMING, assert_summing_resumed
 from support.records import cause_of, tasks_of
 from support.waiting import wait_until
@@ -91,7 +92,7 @@ def test_losing_the_controller_ends_the_job_and_resume_goes_on(hosts, whole_mach
 
 def test_killed_agent_is_started_again(hosts):
     job = start_paused(hosts)
-    (agent,) = (each for each in hosts.hosts[2].processes() if "remote-agent" in each.cmdline())
+    (agent,) = running("remote-agent", hosts.hosts[2].processes())
     agent.kill()
     assert_summing_resumed(hosts.finish(job), 3)
 

@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from support.processes import facts_of
 from support.programs import PRINT_ENVIRONMENT
 from support.sites import PORT
 
@@ -161,8 +162,9 @@ def test_secret_is_in_no_process_list_log_or_record(hosts, source):
     job = hosts.start(*options, script)
     job.wait_for("ready", 3)
     for host in hosts.hosts:
-        for process in host.processes():
-            assert hosts.secret not in f"{process.cmdline()} {process.environ()}"
+        shown = facts_of(host.processes(), lambda each: f"{each.cmdline()} {each.environ()}")
+        assert shown
+        assert hosts.secret not in " ".join(shown.values())
         for file in host.machine.disk.rglob("*"):
             if file.is_file() and file != hosts.front.cwd / "secret":
                 assert hosts.secret.encode() not in file.read_bytes(), file

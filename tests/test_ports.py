@@ -6,6 +6,7 @@ import socket
 import psutil
 import pytest
 
+from support.processes import facts_of
 from support.programs import SLEEP, announce, environments, write_gang_script
 
 
@@ -59,8 +60,8 @@ def test_ports_are_held_without_listening(oarlock):
 
     with socket.socket() as stranger, pytest.raises(OSError, match="in use"):
         stranger.bind(("127.0.0.1", port_of(address)))
-    connections = [c for process in oarlock.processes() for c in process.net_connections()]
-    assert psutil.CONN_LISTEN not in [connection.status for connection in connections]
+    connections = facts_of(oarlock.processes(), psutil.Process.net_connections).values()
+    assert psutil.CONN_LISTEN not in [each.status for own in connections for each in own]
 
     job.process.terminate()
     job.wait()

@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from support.network import Host, Network
-from support.processes import is_alive
+from support.processes import is_alive, running
 from support.programs import PRINT_ENVIRONMENT, SLEEP, SUMMING, assert_summing_resumed
 from support.ray_nodes import RAY, RayNodes
 from support.records import cause_of, tasks_of
@@ -99,7 +99,7 @@ def test_killing_the_controller_releases_everything(ray):
 def test_killed_actor_is_replaced(ray):
     job = ray.start("-w", 3, ray.front.write("train.py", SUMMING))
     job.wait_for("paused", 3)
-    (actor,) = (each for each in ray.hosts[1].processes() if "ray::Node" in each.cmdline()[0])
+    (actor,) = running("ray::Node", ray.hosts[1].processes())
     actor.kill()
     assert_summing_resumed(ray.finish(job), 3)
 

@@ -6,7 +6,7 @@ import signal
 import psutil
 import pytest
 
-from support.processes import is_alive
+from support.processes import facts_of, is_alive
 from support.programs import announce, write_gang_script
 from support.records import agent_pid_of, cause_of, tasks_of
 from support.waiting import wait_until
@@ -41,10 +41,8 @@ def start_job(oarlock, start, *options):
 
 def warm_interpreter_pid_of(job):
     tasks = {task["pid"] for task in tasks_of(job).values()}
-    children = psutil.Process(agent_pid_of(job)).children()
-    (pid,) = (
-        child.pid for child in children if "python" in child.name() and child.pid not in tasks
-    )
+    names = facts_of(psutil.Process(agent_pid_of(job)).children(), psutil.Process.name)
+    (pid,) = {child.pid for child, name in names.items() if "python" in name} - tasks
     return pid
 
 

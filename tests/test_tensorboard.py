@@ -1,6 +1,5 @@
 """A real TensorBoard beside a job, read over HTTP."""
 
-import os
 import signal
 import socket
 import urllib.parse
@@ -10,6 +9,7 @@ import psutil
 import oarlock as sgd
 from support.launcher import BINARY
 from support.owner import small
+from support.processes import running
 from support.programs import announce, write_gang_script
 from support.tensorboard_client import address_in, is_serving, wait_for_scalars
 from support.waiting import wait_until
@@ -69,14 +69,14 @@ def test_jobs_tensorboard_serves_a_job_that_has_ended(owner, oarlock):
     server.wait()
 
 
-def tensorboards(oarlock):
-    return [process for process in oarlock.processes() if "tensorboard.main" in process.cmdline()]
-
-
 def test_death_of_tensorboard_does_not_fail_the_job(oarlock):
     job = oarlock.start("--tensorboard", write_gang_script(oarlock, REPORT_AND_WAIT))
-    (server,) = wait_until(lambda: tensorboards(oarlock), "TensorBoard to start")
-    os.kill(server.pid, signal.SIGKILL)
+    # TensorBoard's own children have its command line too, until they exec.
+    controller = psutil.Process(job.process.pid)
+    (server,) = wait_until(
+        lambda: running("tensorboard.main", controller.children()), "TensorBoard to start"
+    )
+    server.kill()
     job.wait_for("the job goes on without TensorBoard")
     announce(oarlock, "finish")
     assert job.wait().returncode == 0

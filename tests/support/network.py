@@ -12,6 +12,7 @@ import psutil
 
 from support.command import Command
 from support.launcher import BINARY, PYTHON_BIN, Launcher
+from support.processes import running
 from support.waiting import TIMEOUT
 
 SYSTEM_PATH = os.pathsep.join([str(PYTHON_BIN), os.environ["PATH"], "/usr/sbin"])
@@ -57,9 +58,9 @@ class Namespaces:
     def freeze(self):
         """Looks again until nothing is new, since a process may fork while the others stop."""
         stopped = set()
-        while running := set(self.processes()) - stopped:
-            _signal_all(running, signal.SIGSTOP)
-            stopped |= running
+        while awake := set(self.processes()) - stopped:
+            _signal_all(awake, signal.SIGSTOP)
+            stopped |= awake
 
     def thaw(self):
         _signal_all(self.processes(), signal.SIGCONT)
@@ -121,7 +122,9 @@ class Machine(Namespaces):
             if daemon.process.poll() is None:
                 root = psutil.Process(daemon.process.pid)
                 daemons.update([root, *root.children(recursive=True)])
-        return [each for each in self.processes() if each not in daemons or _is_our_actor(each)]
+        processes = self.processes()
+        daemons -= set(running("ray::Node", processes))
+        return [each for each in processes if each not in daemons]
 
     def cut_off(self):
         self.configure("nft", "--file", "-", input=CUT_OFF)
@@ -190,9 +193,3 @@ def _signal_all(processes, number):
     for process in processes:
         with contextlib.suppress(psutil.NoSuchProcess):
             process.send_signal(number)
-
-
-def _is_our_actor(process):
-    with contextlib.suppress(psutil.Error):
-        return "".join(process.cmdline()).startswith("ray::Node")
-    return False

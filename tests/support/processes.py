@@ -17,6 +17,21 @@ def processes_with(variable, value):
     return found
 
 
+def facts_of(processes, fact):
+    """`fact(process)` by process, leaving out those that have ended since they were listed."""
+    facts = {}
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            facts[process] = fact(process)
+    return facts
+
+
+def running(text, processes):
+    """Those of the processes that have `text` in their command line."""
+    commands = facts_of(processes, psutil.Process.cmdline)
+    return [process for process, command in commands.items() if text in " ".join(command)]
+
+
 def is_alive(pid):
     try:
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
