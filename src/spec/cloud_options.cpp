@@ -108,7 +108,8 @@ constexpr auto cloud_table = std::to_array<Option>({
   {"project", 0, "NAME", "", "", of_no_use, ignored},
   {"staging-bucket", 0, "URL", "", "", of_no_use, ignored},
   {"python-version", 0, "X.Y", "", "", of_no_use, ignored},
-  {"stock-framework", 'F', "NAME", "", "", of_no_use, ignored},
+  {"stock-framework", 'F', "NAME", "", "",
+   [](Draft& d, Given v) { if (lower_case(v) == "mxnet") d.spec.framework = Framework::mxnet; }, ignored},
   {"framework-version", 'V', "X.Y", "", "", of_no_use, ignored},
   {"gpu-type", 0, "NAME", "", "", of_no_use, ignored},
   {"gpu-memory", 0, "SIZE", "", "", of_no_use, ignored},
@@ -139,7 +140,7 @@ constexpr auto cloud_table = std::to_array<Option>({
 constexpr auto aliases = std::to_array<std::pair<std::string_view, std::string_view>>({
   {"job-name", "name"}, {"module", "module-name"}, {"trainer-uri", "packages"}, {"cpu-limit", "cpus"}, {"gpu-limit", "gpus"},
   {"ps-count", "ps"}, {"parameter-server-count", "ps"}, {"worker-count", "workers"}, {"filename", "file"}, {"config", "file"},
-  {"framework", "stock-framework"}, {"task-name", "task"},
+  {"task-name", "task"},
   {"-gt", "gpu-type"}, {"-gm", "gpu-memory"}, {"-dc", "docker-command"}, {"-vt", "volume-type"}, {"-vp", "volume-path"},
   {"-mp", "mount-path"}, {"-mro", "mount-read-only"}, {"-pc", "prepare-command"}, {"-fc", "finish-command"},
   {"-nsk", "node-selector-key"}, {"-nsv", "node-selector-value"},

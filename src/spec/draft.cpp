@@ -6,8 +6,11 @@
 namespace oarlock {
 namespace {
 
-Duty duty_of(std::string_view role) {
+Duty duty_of(std::string_view role, std::optional<Framework> framework) {
   if (role == "ps") return Duty::service;
+  if (framework == Framework::mxnet && (role == "scheduler" || role == "server")) {
+    return Duty::service;
+  }
   return role == "evaluator" ? Duty::evaluator : Duty::ranked;
 }
 
@@ -21,7 +24,7 @@ std::vector<Role> finish_roles(Draft& draft) {
   int leads = 0;
   for (const auto& wanted : draft.roles) {
     if (wanted.count == 0) continue;
-    Role role{wanted.name, wanted.count, duty_of(wanted.name), draft.resources};
+    Role role{wanted.name, wanted.count, duty_of(wanted.name, draft.spec.framework), draft.resources};
     role.resources.cpus = wanted.cpus.value_or(role.resources.cpus);
     role.resources.memory = wanted.memory.value_or(role.resources.memory);
     role.resources.gpus = wanted.gpus.value_or(role.resources.gpus);

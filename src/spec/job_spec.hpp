@@ -139,6 +139,9 @@ struct Rendezvous {
   OARLOCK_FIELDS(master_address, master_port, start_port, run_id)
 };
 
+/// One whose variables are set only when asked for. PyTorch's and TensorFlow's always are.
+OARLOCK_ENUM(Framework, jax, mxnet)
+
 OARLOCK_ENUM(EngineKind, local, hosts, ray)
 OARLOCK_ENUM(Spread, pack, spread)
 
@@ -198,6 +201,7 @@ struct JobSpec {
   std::vector<Role> roles;
   /// torchrun's ROLE_NAME for a job of workers alone. Empty if the job names its roles.
   std::string label;
+  std::optional<Framework> framework;
   RunSpec run;
   std::string working_folder;
   /// Empty for the interpreter that Oarlock is installed in.
@@ -225,7 +229,7 @@ struct JobSpec {
   /// Submitted in ML Engine's form, and the members that this adds to TF_CONFIG.
   bool ml_engine = false;
   std::string tf_config_members;
-  OARLOCK_FIELDS(name, roles, label, run, working_folder, python, environment, secret_variables,
+  OARLOCK_FIELDS(name, roles, label, framework, run, working_folder, python, environment, secret_variables,
                  job_dir, grace, cold_start, gpu_visibility, rendezvous, output, tensorboard,
                  reserve_timeout, owned, logdir, cluster, code, packages, time_limit, labels,
                  ml_engine, tf_config_members)

@@ -87,6 +87,12 @@ void one_of(Text text, std::initializer_list<std::string> allowed) {
   refuse("Oarlock cannot honour '{}'; it takes: {}", text, join(allowed, ", "));
 }
 
+void set_framework(Draft& draft, Text text) {
+  const std::string name = lower_case(text);
+  const bool always_served = name == "pytorch" || name == "torch" || name == "tensorflow";
+  draft.spec.framework = always_served ? std::nullopt : std::optional(parse_enum<Framework>(name));
+}
+
 void set_nodes(Draft& draft, Text text) {
   constexpr int most_nodes = 10'000;
   const auto bounds = split(text, ':');
@@ -147,6 +153,7 @@ constexpr auto options = std::to_array<Option>({
   {"role", 0, "NAME=COUNT[,cpus=C][,memory=M][,gpus=G]", tasks,
    "Any role, repeatable; a bare NAME is torchrun's label for the workers",
    [](Draft& d, Text v) { d.add_role(v); }, torchrun},
+  {"framework", 0, "jax|mxnet", tasks, "Set that framework's variables too; PyTorch and TensorFlow need no flag", set_framework},
   {"lead", 0, "chief|master", tasks, "What the lead's role is called",
    [](Draft& d, Text v) { one_of(v, {"chief", "master"}); d.lead_name = v; }},
   {"cpus", 'c', "C", tasks, "CPUs for each task; may be a fraction",
