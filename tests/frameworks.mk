@@ -1,0 +1,20 @@
+# What the tests of other frameworks need from the network, which they cannot reach themselves.
+
+MODEL := all-MiniLM-L6-v2
+MODEL_FILES := config.json model.safetensors tokenizer.json tokenizer_config.json
+
+.PHONY: framework-data old-frameworks
+
+framework-data: .venv/models/$(MODEL).stamp
+
+old-frameworks: .venv/old/mxnet.stamp .venv/old/estimator.stamp
+
+.venv/models/$(MODEL).stamp: | .venv/dev.stamp
+	$(BIN)/python -m huggingface_hub.cli.hf download sentence-transformers/$(MODEL) $(MODEL_FILES) \
+		--local-dir $(basename $@)
+	touch $@
+
+.venv/old/%.stamp: examples/frameworks/requirements-%.txt | .venv/dev.stamp
+	$(BIN)/python -m venv --clear $(basename $@)
+	$(basename $@)/bin/pip install --quiet --requirement $<
+	touch $@
