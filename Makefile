@@ -37,7 +37,7 @@ test-cpp: configure
 	cmake --build --preset dev
 	$(ISOLATED) ctest --preset dev
 
-test-python: .venv/dev.stamp install
+test-python: .venv/dev.stamp install framework-data
 	$(ISOLATED) $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 fuzz: .venv/dev.stamp
@@ -47,7 +47,7 @@ fuzz: .venv/dev.stamp
 	mkdir -p build/fuzz/corpus
 	cd build/fuzz && ./fuzz_parsers -seed=1 -max_total_time=$(FUZZ_SECONDS) -print_final_stats=1 -verbosity=0 corpus
 
-test-slow: .venv/dev.stamp install fuzz
+test-slow: .venv/dev.stamp install framework-data old-frameworks fuzz
 	cmake --preset sanitize -DPython_EXECUTABLE=$(BIN)/python
 	cmake --build --preset sanitize
 	$(ISOLATED) ctest --preset sanitize
@@ -98,3 +98,5 @@ configure: .venv/dev.stamp
 	scripts/install-debian-packages $(TEST_PACKAGES)
 	$(BIN)/pip install --requirement $<
 	touch $@
+
+include tests/frameworks.mk
