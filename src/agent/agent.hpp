@@ -34,7 +34,7 @@ class Agent {
   std::optional<Launcher> launcher_;
   SaveBuffers buffers_;
   std::optional<HostAttempt> attempt_;
-  Errands errands_;
+  link::Errands errands_;
   wire::Parted parting_;
   bool parted_ = false;
 };

@@ -5,7 +5,7 @@
 namespace oarlock::agent {
 
 CheckpointDesk::CheckpointDesk(link::Loop& loop, Uplink& uplink, SaveBuffers& buffers, Depot& depot,
-                               Errands& writes, const Prepare& plan)
+                               link::Errands& writes, const Prepare& plan)
     : uplink_(uplink),
       buffers_(buffers),
       depot_(depot),

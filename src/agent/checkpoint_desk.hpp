@@ -2,7 +2,7 @@
 
 #include "agent/caller.hpp"
 #include "agent/depot.hpp"
-#include "agent/errands.hpp"
+#include "link/errands.hpp"
 
 namespace oarlock::agent {
 
@@ -11,7 +11,7 @@ class CheckpointDesk {
  public:
   /// Parts go through `writes`, which touches only the depot and the mapping of a busy slot.
   CheckpointDesk(link::Loop& loop, Uplink& uplink, SaveBuffers& buffers, Depot& depot,
-                 Errands& writes, const Prepare& plan);
+                 link::Errands& writes, const Prepare& plan);
 
   void serve(Caller& caller, const wire::BeginSave& request);
   void serve(Caller& caller, wire::EndSave& request);
@@ -50,14 +50,14 @@ class CheckpointDesk {
   Uplink& uplink_;
   SaveBuffers& buffers_;
   Depot& depot_;
-  Errands& writes_;
+  link::Errands& writes_;
   const Prepare& plan_;
   std::map<int, TaskSaves> tasks_;
   std::map<int, std::pair<Caller*, wire::Load>> loads_;
   int loads_asked_ = 0;
   /// The task whose slot each caller is reading, and the slot.
   std::map<Caller*, std::pair<int, SaveSlot*>> lent_;
-  Errands fetches_;
+  link::Errands fetches_;
 };
 
 }  // namespace oarlock::agent

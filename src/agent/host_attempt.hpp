@@ -60,7 +60,7 @@ class HostAttempt {
   std::list<Group> groups_;
   std::vector<os::Fd> long_variables_;
   /// The attempt is not over until these are.
-  Errands writes_;
+  link::Errands writes_;
   CheckpointDesk desk_;
   TaskServer server_;
   std::optional<MemoryWatch> memory_watch_;

@@ -2,7 +2,7 @@
 
 #include "cli/commands.hpp"
 #include "control/tensorboard.hpp"
-#include "os/installation.hpp"
+#include "os/process.hpp"
 
 namespace oarlock::cli {
 
@@ -17,9 +17,6 @@ int jobs_tensorboard(Arguments arguments) {
   const auto job = store::JobFolder::open(job_name(parsed));
   JobSpec spec = job.read_record().spec;
   spec.tensorboard.host = parsed.value("host").value_or(TensorBoardSpec().host);
-  if (!os::installation().has_tensorboard) {
-    refuse("TensorBoard is not installed; `pip install tensorboard`");
-  }
   // It prints its own address, once it is ready.
   os::become(
       control::tensorboard_command(spec, control::tensorboard_root(job, spec),

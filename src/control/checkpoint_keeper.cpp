@@ -32,47 +32,43 @@ void find_start(const RunSpec& run, CheckpointFound& found) {
 
 }  // namespace
 
-void CheckpointKeeper::post(Event event) {
-  loop_.post([this, event = std::move(event)]() mutable { handle_(std::move(event)); });
+template <class Result>
+void CheckpointKeeper::answer(Result result, std::function<void(Result&)> work) {
+  const auto shared = std::make_shared<Result>(std::move(result));
+  files_.add([shared, work = std::move(work)](const auto&) { work(*shared); },
+             [this, shared](std::optional<std::string> failure) {
+               shared->failure = std::move(failure);
+               handle_(std::move(*shared));
+             });
 }
 
 void CheckpointKeeper::act(FindCheckpoint find) {
-  files_.add([this, find = std::move(find)] {
-    CheckpointFound found;
-    try {
-      find_start(find.run, found);
-    } catch (const std::exception& error) {
-      found.failure = error.what();
-    }
-    post(std::move(found));
-  });
+  answer<CheckpointFound>({},
+                          [find = std::move(find)](auto& found) { find_start(find.run, found); });
 }
 
 void CheckpointKeeper::act(Commit commit) {
-  files_.add([this, commit = std::move(commit)] {
-    CommitEnded ended{commit.info.save};
-    try {
-      auto result = checkpoint::commit(commit.folder, commit.info, commit.parts);
-      ended.path = result.path;
-      ended.clashes = std::move(result.clashes);
-    } catch (const std::exception& error) {
-      ended.failure = error.what();
-    }
-    post(std::move(ended));
+  CommitEnded unknown{commit.info.save};
+  answer<CommitEnded>(std::move(unknown), [commit = std::move(commit)](auto& ended) {
+    auto result = checkpoint::commit(commit.folder, commit.info, commit.parts);
+    ended.path = result.path;
+    ended.clashes = std::move(result.clashes);
   });
 }
 
 void CheckpointKeeper::act(Discard discard) {
-  files_.add(
-      [discard = std::move(discard)] { checkpoint::discard_save(discard.folder, discard.save); });
+  files_.add([discard = std::move(discard)](const auto&) {
+    checkpoint::discard_save(discard.folder, discard.save);
+  });
 }
 
 void CheckpointKeeper::act(Prune prune) {
-  files_.add([prune = std::move(prune)] { checkpoint::remove_checkpoint(prune.path); });
+  files_.add(
+      [prune = std::move(prune)](const auto&) { checkpoint::remove_checkpoint(prune.path); });
 }
 
 void CheckpointKeeper::when_done(link::Handler handler) {
-  files_.add([this, handler = std::move(handler)] { loop_.post(handler); });
+  files_.add([](const auto&) {}, [handler = std::move(handler)](const auto&) { handler(); });
 }
 
 }  // namespace oarlock::control

@@ -1,8 +1,7 @@
 #pragma once
 
 #include "control/machine/machine.hpp"
-#include "link/loop.hpp"
-#include "os/work_queue.hpp"
+#include "link/errands.hpp"
 
 namespace oarlock::control {
 
@@ -11,7 +10,7 @@ namespace oarlock::control {
 class CheckpointKeeper {
  public:
   CheckpointKeeper(link::Loop& loop, std::function<void(Event)> handle)
-      : loop_(loop), handle_(std::move(handle)) {}
+      : handle_(std::move(handle)), files_(loop) {}
 
   void act(FindCheckpoint find);
   void act(Commit commit);
@@ -21,11 +20,12 @@ class CheckpointKeeper {
   void when_done(link::Handler handler);
 
  private:
-  void post(Event event);
+  /// Has `work` fill in the event, which is then handled, with what `work` threw as its failure.
+  template <class Result>
+  void answer(Result result, std::function<void(Result&)> work);
 
-  link::Loop& loop_;
   std::function<void(Event)> handle_;
-  os::WorkQueue files_;
+  link::Errands files_;
 };
 
 }  // namespace oarlock::control

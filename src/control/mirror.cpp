@@ -24,41 +24,21 @@ void Mirror::finish(std::function<void(std::optional<std::string>)> then) {
 }
 
 void Mirror::next() {
-  if (busy_) return;
-  std::function<void()> transfer;
-  fs::path uploading;
+  if (transfers_.busy()) return;
   if (!pruned_.empty() && pruned_.begin()->first < newest_uploaded_) {
     const auto entry = pruned_.extract(pruned_.begin());
-    transfer = [this, url = entry.mapped(),
-                number = checkpoint::checkpoint_number(entry.key().filename())] {
+    transfers_.add([this, url = entry.mapped(),
+                    number = checkpoint::checkpoint_number(entry.key().filename())](const auto&) {
       storage_.remove_checkpoint(url, number.value());
-    };
+    });
   } else if (!waiting_.empty()) {
-    uploading = waiting_.extract(std::prev(waiting_.end())).value();
-    transfer = [this, uploading, url = urls_.at(uploading)] {
-      storage_.upload_checkpoint(uploading, url);
-    };
-  } else {
-    if (finished_) {
-      std::exchange(finished_, nullptr)(failed_.empty() ? std::nullopt : last_failure_);
-    }
-    return;
+    const fs::path newest = waiting_.extract(std::prev(waiting_.end())).value();
+    transfers_.add([this, newest, url = urls_.at(newest)](
+                       const auto&) { storage_.upload_checkpoint(newest, url); },
+                   [this, newest](const auto& failure) { on_uploaded(newest, failure); });
+  } else if (finished_) {
+    std::exchange(finished_, nullptr)(failed_.empty() ? std::nullopt : last_failure_);
   }
-  busy_ = true;
-  const auto done = lifetime_.guard([this, uploading](const std::optional<std::string>& failure) {
-    busy_ = false;
-    if (!uploading.empty()) on_uploaded(uploading, failure);
-    next();
-  });
-  transfers_.add([&loop = loop_, transfer, done] {
-    std::optional<std::string> failure;
-    try {
-      transfer();
-    } catch (const std::exception& error) {
-      failure = error.what();
-    }
-    loop.post([done, failure] { done(failure); });
-  });
 }
 
 void Mirror::on_uploaded(const fs::path& checkpoint, const std::optional<std::string>& failure) {

@@ -2,8 +2,7 @@
 
 #include <set>
 
-#include "link/loop.hpp"
-#include "os/work_queue.hpp"
+#include "link/errands.hpp"
 #include "package/storage.hpp"
 
 namespace oarlock::control {
@@ -15,7 +14,8 @@ class Mirror {
  public:
   using Notify = std::function<void(const std::string&)>;
 
-  Mirror(link::Loop& loop, Notify notify) : loop_(loop), notify_(std::move(notify)) {}
+  Mirror(link::Loop& loop, Notify notify)
+      : notify_(std::move(notify)), transfers_(loop, [this] { next(); }) {}
   Mirror(const Mirror&) = delete;
   Mirror& operator=(const Mirror&) = delete;
   ~Mirror() { abandon(); }
@@ -31,7 +31,6 @@ class Mirror {
   void next();
   void on_uploaded(const fs::path& checkpoint, const std::optional<std::string>& failure);
 
-  link::Loop& loop_;
   Notify notify_;
   package::Storage storage_;
   /// Where each checkpoint that has not been pruned belongs. Paths sort by run, then by number.
@@ -42,10 +41,8 @@ class Mirror {
   std::map<fs::path, std::string> pruned_;
   fs::path newest_uploaded_;
   std::optional<std::string> last_failure_;
-  bool busy_ = false;
   std::function<void(std::optional<std::string>)> finished_;
-  link::Lifetime lifetime_;
-  os::WorkQueue transfers_;
+  link::Errands transfers_;
 };
 
 }  // namespace oarlock::control

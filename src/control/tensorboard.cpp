@@ -24,6 +24,9 @@ fs::path tensorboard_folder(const JobSpec& spec, const RunSpec& run) {
 }
 
 std::vector<std::string> tensorboard_command(const JobSpec& spec, const fs::path& root, int port) {
+  if (!os::installation().has_tensorboard) {
+    throw std::runtime_error("TensorBoard is not installed; `pip install 'oarlock[tensorboard]'`");
+  }
   // -P keeps a folder named tensorboard, where programs often write their events, from being
   // imported.
   return {os::installation().python,
@@ -69,10 +72,7 @@ void TensorBoard::await_output() {
     }
     if (count != 0) return await_output();
     const auto lines = split(last_words_, '\n');
-    const bool missing = last_words_.find("No module named 'tensorboard'") != last_words_.npos;
-    on_failure_(missing         ? "it is not installed; `pip install tensorboard`"
-                : lines.empty() ? "it ended"
-                                : lines.back());
+    on_failure_(lines.empty() ? "it ended" : lines.back());
   });
 }
 

@@ -5,7 +5,7 @@
 #include "link/loop.hpp"
 #include "os/work_queue.hpp"
 
-namespace oarlock::agent {
+namespace oarlock::link {
 
 /// Runs blocking work, in order, on a thread that shares nothing with the loop but what the work
 /// captures. The destructor asks the work to stop, and waits for it.
@@ -17,22 +17,22 @@ class Errands {
 
   /// `on_idle` runs whenever the last errand has ended, and may destroy this.
   explicit Errands(
-      link::Loop& loop, link::Handler on_idle = [] {})
+      Loop& loop, Handler on_idle = [] {})
       : loop_(loop), on_idle_(std::move(on_idle)) {}
   Errands(const Errands&) = delete;
   Errands& operator=(const Errands&) = delete;
   ~Errands() { stop_.request_stop(); }
 
-  void add(Work work, Then then);
+  void add(Work work, Then then = [](const auto&) {});
   bool busy() const { return unfinished_ > 0; }
 
  private:
-  link::Loop& loop_;
-  link::Handler on_idle_;
+  Loop& loop_;
+  Handler on_idle_;
   int unfinished_ = 0;
-  link::Lifetime lifetime_;
+  Lifetime lifetime_;
   std::stop_source stop_;
   os::WorkQueue queue_;
 };
 
-}  // namespace oarlock::agent
+}  // namespace oarlock::link

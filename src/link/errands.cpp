@@ -1,6 +1,6 @@
-#include "agent/errands.hpp"
+#include "link/errands.hpp"
 
-namespace oarlock::agent {
+namespace oarlock::link {
 
 void Errands::add(Work work, Then then) {
   ++unfinished_;
@@ -22,4 +22,4 @@ void Errands::add(Work work, Then then) {
   });
 }
 
-}  // namespace oarlock::agent
+}  // namespace oarlock::link
