@@ -2,6 +2,8 @@
 
 import os
 import signal
+from collections import ChainMap
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -14,6 +16,7 @@ from support.inside_the_loop import (
     run_with_small_disk,
     write_script,
 )
+from support.processes import facts_of
 from support.programs import announce
 from support.waiting import wait_until
 
@@ -67,17 +70,24 @@ def test_state_may_be_larger_than_dev_shm(oarlock):
     assert (result.returncode, result.lines("worker-0")) == (0, ["65536"])
 
 
-def memory_of(job):
-    """Private memory, and every page of shared memory whether or not anyone has it mapped."""
-    controller = psutil.Process(job.process.pid)
-    private, shared = 0, {}
-    for process in controller, *controller.children(recursive=True):
-        memory = process.memory_info()
-        private += memory.rss - memory.shared
-        for link in Path(f"/proc/{process.pid}/fd").iterdir():
+def shared_memory_of(process):
+    """Bytes by inode, of every page whether or not anyone has it mapped."""
+    sizes = {}
+    for link in Path(f"/proc/{process.pid}/fd").glob("*"):
+        # The controller opens and closes files meanwhile, as it prunes.
+        with suppress(FileNotFoundError):
             if os.readlink(link).startswith("/memfd:"):
-                shared[link.stat().st_ino] = link.stat().st_blocks * 512
-    return private + sum(shared.values())
+                status = link.stat()
+                sizes[status.st_ino] = status.st_blocks * 512
+    return sizes
+
+
+def memory_of(job):
+    """The job's shared memory, and that with its private memory, in MiB."""
+    controller = psutil.Process(job.process.pid)
+    infos = facts_of([controller, *controller.children(recursive=True)], psutil.Process.memory_info)
+    shared = sum(ChainMap(*map(shared_memory_of, infos)).values())
+    return shared / MIB, (shared + sum(info.rss - info.shared for info in infos.values())) / MIB
 
 
 def test_saves_take_one_copy_while_the_disk_keeps_up_and_never_more_than_two(oarlock):
@@ -101,10 +111,11 @@ def test_saves_take_one_copy_while_the_disk_keeps_up_and_never_more_than_two(oar
     memory = []
     for stage in "before", "leisurely", "hurried":
         job.wait_for(stage)
-        memory.append(memory_of(job) / MIB)
+        memory.append(memory_of(job))
         announce(oarlock, stage)
     assert job.wait().returncode == 0
-    before, leisurely, hurried = memory
-    assert 31 < leisurely - before < 32 + 8
+    (_, before), (shared, leisurely), (_, hurried) = memory
+    assert shared >= 32
+    assert leisurely - before < 32 + 8
     assert hurried - before < 64 + 8
     assert checkpoints_of(oarlock)[-1]["number"] == 11

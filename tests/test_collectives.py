@@ -1,6 +1,5 @@
 """The shared-memory backend gives what Gloo gives, and leaves the rest to Gloo."""
 
-import socket
 import textwrap
 from pathlib import Path
 
@@ -143,8 +142,8 @@ def test_a_group_across_hosts_uses_gloo_and_one_within_a_host_does_not(oarlock):
         dist.destroy_process_group()
         """,
     )
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        endpoint = f"127.0.0.1:{probe.getsockname()[1]}"
+    # Below the ports that the kernel gives out, one of which another test could be given.
+    endpoint = "127.0.0.1:27300"
     options = ["--nnodes", 2, "--nproc-per-node", 2, "--rdzv-endpoint", endpoint]
     secret = {"OARLOCK_SECRET": "a secret that only this test knows"}
     hosts = [oarlock.start(*options, "--node-rank", node, program, env=secret) for node in (0, 1)]

@@ -1,5 +1,6 @@
 """Who may join a job, what a peer can ask of it, and where its secret goes."""
 
+import contextlib
 import hashlib
 import json
 import re
@@ -166,8 +167,10 @@ def test_secret_is_in_no_process_list_log_or_record(hosts, source):
         assert shown
         assert hosts.secret not in " ".join(shown.values())
         for file in host.machine.disk.rglob("*"):
-            if file.is_file() and file != hosts.front.cwd / "secret":
-                assert hosts.secret.encode() not in file.read_bytes(), file
+            # A record is written under another name first.
+            with contextlib.suppress(FileNotFoundError):
+                if file.is_file() and file != hosts.front.cwd / "secret":
+                    assert hosts.secret.encode() not in file.read_bytes(), file
     job.process.terminate()
     hosts.finish(job, 143)
     for command in (job, *hosts.others):

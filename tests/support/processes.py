@@ -21,7 +21,8 @@ def facts_of(processes, fact):
     """`fact(process)` by process, leaving out those that have ended since they were listed."""
     facts = {}
     for process in processes:
-        with contextlib.suppress(psutil.NoSuchProcess):
+        # The files of a process that is exiting belong to root.
+        with contextlib.suppress(psutil.NoSuchProcess, psutil.AccessDenied):
             facts[process] = fact(process)
     return facts
 
