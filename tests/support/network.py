@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -19,8 +20,8 @@ SYSTEM_PATH = os.pathsep.join([str(PYTHON_BIN), os.environ["PATH"], "/usr/sbin"]
 
 CUT_OFF = """
 table inet cut {
-    chain input { type filter hook input priority 0; iifname != "lo" drop; }
-    chain output { type filter hook output priority 0; oifname != "lo" drop; }
+    chain input { type filter hook input priority 0; iifname != "lo" counter drop; }
+    chain output { type filter hook output priority 0; oifname != "lo" counter drop; }
 }
 """
 
@@ -41,7 +42,7 @@ class Namespaces:
 
     def configure(self, *argv, input=None):
         argv = [*self.enter, *map(str, argv)]
-        subprocess.run(argv, input=input, text=True, check=True, env={"PATH": SYSTEM_PATH})
+        return subprocess.check_output(argv, input=input, text=True, env={"PATH": SYSTEM_PATH})
 
     def ip(self, *commands):
         self.configure("ip", "-batch", "-", input="\n".join(commands))
@@ -95,6 +96,7 @@ class Machine(Namespaces):
             f"link set {self.interface} up",
         )
         self.configure("hostname", self.name)
+        self.configure("mount", "--no-mtab", "--types", "tmpfs", "tmpfs", "/dev/shm")
         self._keep_name_lookups_here(index, count)
         self.configure("mount", "--no-mtab", "--bind", self.disk, mount)
         self.env = {"HOME": str(mount / "home"), "TMPDIR": str(mount / "tmp")}
@@ -129,8 +131,18 @@ class Machine(Namespaces):
     def cut_off(self):
         self.configure("nft", "--file", "-", input=CUT_OFF)
 
+    def dropped_packets(self):
+        rules = self.configure("nft", "list table inet cut")
+        return sum(map(int, re.findall(r"packets (\d+)", rules)))
+
     def reconnect(self):
         self.configure("nft", "delete table inet cut")
+
+    def listening_sockets(self):
+        return self.configure("ss", "--no-header", "-ltux").splitlines()
+
+    def shared_memory_files(self):
+        return os.listdir(f"/proc/{self.pid}/root/dev/shm")
 
     def close(self):
         super().close()

@@ -1,0 +1,30 @@
+"""DDP on three hosts through 100 seeded faults. OARLOCK_CHAOS_SEED chooses another order."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+# The hosts are the ones that the tests use.
+sys.path.append(str(Path(__file__).resolve().parents[2] / "tests"))
+
+from chaos.footprint import Footprint, early_and_late
+from chaos.night import FULL, survive
+from harness import Comparison
+
+
+def survive_a_hundred_faults() -> list[Footprint]:
+    footprints = survive(FULL, int(os.environ.get("OARLOCK_CHAOS_SEED", 0)))
+    for footprint in footprints:
+        footprint.check_that_it_is_flat()
+    return footprints
+
+
+def measure(_repeats: int) -> Iterator[Comparison]:
+    """Runs once, and raises unless the job ends with the same bits and leaves nothing behind."""
+    with contextlib.redirect_stdout(sys.stderr):
+        footprints = survive_a_hundred_faults()
+    for footprint in footprints:
+        early, late = early_and_late(footprint.mebibytes)
+        yield Comparison(f"memory of {footprint.name}", "MiB", late, "its first quarter", early)
