@@ -4,8 +4,7 @@ import signal
 
 import pytest
 
-from support.processes import is_alive
-from support.processes import running
+from support.processes import is_alive, running
 from support.programs import SLEEP, SUMMING, assert_summing_resumed
 from support.records import cause_of, tasks_of
 from support.waiting import wait_until
