@@ -44,8 +44,10 @@ constexpr auto signs = std::to_array<Sign>({
     {"grpc", "connection reset by peer"},
     {"grpc", "failed to connect to all addresses"},
     {"collective ops is aborted", ""},
-    {"coordination", "stopped sending heartbeats"},
-    {"coordination", "error reported from /job:"},
+    {"collective has timed out waiting for other workers", ""},
+    {"tasks are unhealthy", "stopped sending heartbeats"},
+    {"heartbeat timeout", "the remote task has failed"},
+    {"error reported from /job:", ""},
     {"terminating process because", "detected fatal errors"},
 });
 
