@@ -195,3 +195,48 @@ def test_tensorflow_and_keras(oarlock):
         tf.get_logger().warning("through a handler made at import")
     """
     assert compare(oarlock, program).reason == "preloaded keras, tensorflow"
+
+
+def test_jax_across_two_processes(oarlock):
+    program = """
+        import os
+        os.environ["JAX_ENABLE_X64"] = "1"
+        import jax
+        from jax.experimental import multihost_utils
+
+        jax.distributed.initialize()
+        draw = jax.random.normal(jax.random.key(jax.process_index()), [2])
+        print(draw.dtype, multihost_utils.process_allgather(draw).tolist())
+    """
+    outcome = compare(oarlock, program, "-w", 2, "--framework", "jax", "train.py")
+    assert outcome.reason == "preloaded jax"
+
+
+@pytest.mark.parametrize(
+    "lightning", ["lightning.pytorch", pytest.param("pytorch_lightning", marks=pytest.mark.slow)]
+)
+def test_lightning_and_hugging_face(oarlock, lightning):
+    program = f"""
+        import os, warnings
+        os.environ["TORCH_CPP_LOG_LEVEL"] = "ERROR"
+        import {lightning} as pl
+        import accelerate, torch, torchmetrics
+        from transformers import BertConfig, BertModel, TrainingArguments
+
+        # Both libraries note their rank as they load.
+        pl.utilities.rank_zero_only(print)("only rank 0 of Lightning")
+        torchmetrics.utilities.prints.rank_zero_only(print)("only rank 0 of TorchMetrics")
+        print(warnings.filters)
+
+        print(TrainingArguments().process_index, accelerate.Accelerator().num_processes)
+        pl.seed_everything(int(os.environ["RANK"]))
+        config = BertConfig(vocab_size=8, hidden_size=12, num_hidden_layers=1, intermediate_size=4)
+        print(BertModel(config)(torch.tensor([[1, 2]])).pooler_output.tolist())
+        torch.distributed.barrier()
+    """
+    outcome = compare(oarlock, program, "-w", 2, "train.py")
+    assert outcome.reason.endswith("accelerate, torch, torchmetrics, transformers")
+    assert [line for line in outcome.stdout if "only rank 0" in line] == [
+        "[worker-0] only rank 0 of Lightning",
+        "[worker-0] only rank 0 of TorchMetrics",
+    ]

@@ -57,12 +57,21 @@ Variables HostEnvironment::at_startup(const Task& task) const {
   return variables;
 }
 
+GpuVisibility HostEnvironment::gpu_visibility() const {
+  const bool settled_by_framework =
+      spec_.gpu_visibility == GpuVisibility::automatic && spec_.framework.has_value();
+  return settled_by_framework ? GpuVisibility::task : spec_.gpu_visibility;
+}
+
+const std::vector<std::string>& HostEnvironment::visible_gpus(const Task& task) const {
+  return gpu_visibility() == GpuVisibility::task ? task.gpus : job_gpus_;
+}
+
 void HostEnvironment::add_gpus(const Task& task, Variables& variables) const {
   if (!job_has_gpus_) return;
-  const bool own = spec_.gpu_visibility == GpuVisibility::task;
-  variables["CUDA_VISIBLE_DEVICES"] = join(own ? task.gpus : job_gpus_, ",");
+  variables["CUDA_VISIBLE_DEVICES"] = join(visible_gpus(task), ",");
   // Only the task's own interpreter can tell whether the program uses TensorFlow.
-  if (spec_.gpu_visibility == GpuVisibility::automatic) {
+  if (gpu_visibility() == GpuVisibility::automatic) {
     variables["OARLOCK_OWN_GPUS"] = join(task.gpus, ",");
   }
 }
@@ -75,6 +84,8 @@ Variables HostEnvironment::identity(const Task& task) const {
   add_gpus(task, variables);
   add_tensorflow(task, variables);
   if (task.duty == Duty::ranked) add_torch(task, variables);
+  if (task.duty == Duty::ranked && spec_.framework == Framework::jax) add_jax(task, variables);
+  if (spec_.framework == Framework::mxnet) add_mxnet(task, variables);
   return variables;
 }
 

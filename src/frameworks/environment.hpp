@@ -20,14 +20,19 @@ class HostEnvironment {
   /// The variables that say which task this is. They replace inherited ones.
   Variables identity(const Task& task) const;
 
-  /// Every name that identity() may set, or that must not be inherited from an enclosing job.
+  /// The names that must not be inherited from an enclosing job. Those of `--framework` are not
+  /// among them: without it they are the user's to set.
   static std::span<const std::string> identity_names();
 
  private:
   int threads(const Task& task) const;
+  GpuVisibility gpu_visibility() const;
+  const std::vector<std::string>& visible_gpus(const Task& task) const;
   void add_gpus(const Task& task, Variables& variables) const;
   void add_torch(const Task& task, Variables& variables) const;
   void add_tensorflow(const Task& task, Variables& variables) const;
+  void add_jax(const Task& task, Variables& variables) const;
+  void add_mxnet(const Task& task, Variables& variables) const;
 
   const JobSpec& spec_;
   const RunSpec& run_;

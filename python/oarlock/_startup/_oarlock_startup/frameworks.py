@@ -1,4 +1,4 @@
-"""The places where a task's PyTorch or TensorFlow is adjusted."""
+"""The places where a task's PyTorch, TensorFlow or JAX is adjusted."""
 
 from __future__ import annotations
 
@@ -26,6 +26,8 @@ def adjust_frameworks(watch: ImportWatch, agent: AgentLink) -> None:
     watch.after_import(
         "tensorflow.python.distribute.collective_all_reduce_strategy", _keep_term_working
     )
+    watch.after_import("jax._src.distributed", _leave_term_alone_until_asked)
+    watch.after_import("jaxlib.xla_client", _name_the_interface_for_gloo)
     if "TF_CONFIG_FILE" in os.environ:
         watch.after_import("tensorflow", _set_long_tf_config)
     if "OARLOCK_OWN_GPUS" in os.environ:
@@ -111,6 +113,54 @@ def _keep_term_working(strategies: ModuleType) -> None:
             signal.signal(signal.SIGTERM, handler)
 
     extended._initialize_multi_worker = initialize_and_restore
+
+
+def _leave_term_alone_until_asked(distributed: ModuleType) -> None:
+    """JAX's preemption service takes SIGTERM, so every stop would last the whole grace.
+
+    It starts only when the program first asks it whether to save, as Orbax does.
+    """
+    start: Any = getattr(distributed.State, "initialize_preemption_sync_manager", None)
+    if start is None:
+        return
+
+    class Unstarted:
+        def __init__(self, state: Any) -> None:
+            self._state = state
+
+        def shutdown(self) -> None:
+            pass
+
+        def __getattr__(self, name: str) -> Any:
+            if self._state.preemption_sync_manager is self:
+                self._state.preemption_sync_manager = None
+                start(self._state)
+            return getattr(self._state.preemption_sync_manager, name)
+
+    def defer(state: Any) -> None:
+        state.preemption_sync_manager = Unstarted(state)
+
+    distributed.State.initialize_preemption_sync_manager = defer
+
+
+def _name_the_interface_for_gloo(xla_client: Any) -> None:
+    """JAX ignores the variable and offers what the host's name resolves to, often loopback."""
+    import functools
+
+    extension: Any = getattr(xla_client, "_xla", None)
+    make = getattr(extension, "make_gloo_tcp_collectives", None)
+    if make is None:
+        return
+
+    @functools.wraps(make)
+    def make_on_interface(
+        distributed_client: Any, hostname: str | None = None, interface: str | None = None
+    ) -> Any:
+        if hostname is None and interface is None:
+            interface = os.environ.get("GLOO_SOCKET_IFNAME", "").partition(",")[0] or None
+        return make(distributed_client, hostname, interface)
+
+    extension.make_gloo_tcp_collectives = make_on_interface
 
 
 def _connect_only_once_the_store_listens(rendezvous: Any) -> None:

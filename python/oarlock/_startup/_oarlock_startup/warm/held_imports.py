@@ -15,6 +15,7 @@ from types import ModuleType
 from typing import Any
 
 from .libraries import top_level
+from .rank_readers import renew_rank
 from .recording import Recording, replay
 
 
@@ -53,6 +54,10 @@ class _Held:
                 os.environ.pop(name, None)
             else:
                 os.environ[name] = value
+        # After a failed import, the reader may be gone.
+        for reader in self.recording.rank_readers:
+            if reader[0] in self.modules:
+                renew_rank(reader)
         first, last = self.recording.filters_prepended, self.recording.filters_appended
         kept = [entry for entry in warnings.filters if entry not in first]
         set_warning_filters(first + kept + [entry for entry in last if entry not in kept])

@@ -5,7 +5,22 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 # Slow enough to import that a warm interpreter pays for itself.
-HEAVY = frozenset({"keras", "numpy", "pandas", "scipy", "sklearn", "tensorflow", "torch"})
+HEAVY = frozenset(
+    {
+        "accelerate",
+        "jax",
+        "keras",
+        "lightning",
+        "numpy",
+        "pandas",
+        "pytorch_lightning",
+        "scipy",
+        "sklearn",
+        "tensorflow",
+        "torch",
+        "transformers",
+    }
+)
 
 TESTED = HEAVY | {
     "PIL",
@@ -16,6 +31,7 @@ TESTED = HEAVY | {
     "psutil",
     "pyarrow",
     "safetensors",
+    "torchmetrics",
     "tqdm",
     "typing_extensions",
     "yaml",

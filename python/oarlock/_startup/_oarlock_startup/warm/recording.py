@@ -13,6 +13,7 @@ from types import ModuleType
 from typing import Any
 
 from .libraries import top_level
+from .rank_readers import RANK_VARIABLES, known_reader
 from .steps import ImportLibrary
 
 
@@ -25,6 +26,8 @@ class Recording:
     # Top-level modules that it looked for, whether or not they exist.
     sought: set[str] = field(default_factory=set)
     variables_read: set[str] = field(default_factory=set)
+    # Their reads of a rank are not among `variables_read`, since each task repeats them.
+    rank_readers: set[tuple[str, str]] = field(default_factory=set)
     variables_changed: dict[str, str | None] = field(default_factory=dict)
     filters_prepended: list[Any] = field(default_factory=list)
     filters_appended: list[Any] = field(default_factory=list)
@@ -36,7 +39,7 @@ def record_import(step: ImportLibrary) -> Recording:
     recording = Recording(step)
     modules, variables, filters = set(sys.modules), dict(os.environ), list(warnings.filters)
     printed = {descriptor: os.fstat(descriptor).st_size for descriptor in (1, 2)}
-    with _noting_reads(recording.variables_read), _noting_searches(recording.sought):
+    with _noting_reads(recording), _noting_searches(recording.sought):
         try:
             _run(step)
         except BaseException as error:
@@ -86,13 +89,17 @@ def _run(step: ImportLibrary) -> None:
 
 
 @contextmanager
-def _noting_reads(names: set[str]) -> Iterator[None]:
+def _noting_reads(recording: Recording) -> Iterator[None]:
     # Patched on the class, so that `os.environb` and references taken earlier are covered too.
     environ: Any = type(os.environ)
     get_item = environ.__getitem__
 
     def noting_get_item(self: object, name: str | bytes) -> Any:
-        names.add(os.fsdecode(name))
+        text = os.fsdecode(name)
+        if text in RANK_VARIABLES and (reader := known_reader(sys._getframe(1))):
+            recording.rank_readers.add(reader)
+        else:
+            recording.variables_read.add(text)
         return get_item(self, name)
 
     environ.__getitem__ = noting_get_item
