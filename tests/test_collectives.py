@@ -240,6 +240,6 @@ def test_a_frozen_rank_is_named_after_the_groups_timeout(oarlock):
         dist.all_reduce(torch.ones(4))
         """,
     )
-    result = oarlock.run("-w", 2, "--grace", 1, program, code=1)
+    result = oarlock.run("-w", 2, "--grace", 1, program, code=124)
     assert "timed out after 200 ms waiting for rank 1" in result.stderr
-    assert "may have been waiting for worker-1" in result.stderr
+    assert "worker-1 is stopped" in result.stderr

@@ -89,8 +89,11 @@ def test_evaluator_is_given_time_after_training(oarlock):
     assert (result.returncode, result.lines("evaluator-0")) == (0, ["ready", "evaluated"])
 
 
-@pytest.mark.parametrize(("number", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
-def test_signal_stops_the_tasks_gently(oarlock, number, code):
+@pytest.mark.parametrize(
+    ("number", "code", "state"),
+    [(signal.SIGINT, 130, "cancelled"), (signal.SIGTERM, 143, "preempted")],
+)
+def test_signal_stops_the_tasks_gently(oarlock, number, code, state):
     script = oarlock.write(
         "train.py",
         """
@@ -109,7 +112,7 @@ def test_signal_stops_the_tasks_gently(oarlock, number, code):
     assert (result.returncode, result.stdout.count("cleaned up")) == (code, 2)
     assert not oarlock.processes()
     record = oarlock.describe("job")
-    assert (record["state"], record["exit_code"], len(record["attempts"])) == ("cancelled", code, 1)
+    assert (record["state"], record["exit_code"], len(record["attempts"])) == (state, code, 1)
 
 
 def test_task_that_outlives_the_grace_is_killed(oarlock):

@@ -2,7 +2,13 @@
 
 import pytest
 
-from support.programs import PRINT_ENVIRONMENT, SUMMING, assert_summing_resumed
+from support.programs import (
+    PRINT_ENVIRONMENT,
+    SUMMING,
+    YIELDING,
+    assert_summing_resumed,
+    common_last_line,
+)
 from support.sites import HostsSite
 from support.slurm import AS_USER, start_slurm
 
@@ -38,3 +44,14 @@ def test_job_that_slurm_stops_is_resumed(front):
     assert front.spawn(*AS_USER, "scancel", "--signal=TERM", "1.0").wait().returncode == 0
     assert job.wait().returncode == 143
     assert_summing_resumed(front.spawn(*command).wait(), 3)
+
+
+def test_slurms_warning_signal_makes_the_ranks_save_the_same_step(front):
+    command = (*SRUN, "oarlock", "run", "-n", "job", "--resume", front.write("train.py", YIELDING))
+    job = front.spawn(*command)
+    job.wait_for("training", 3)
+    assert front.spawn(*AS_USER, "scancel", "--signal=USR1", "1.0").wait().returncode == 0
+    result = job.wait()
+    assert (result.returncode, front.describe("job")["state"]) == (138, "preempted")
+    step = common_last_line(result, 3, "stopped at step ")
+    assert common_last_line(front.spawn(*command).wait(), 3, "resumed from step ") == step

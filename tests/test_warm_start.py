@@ -370,4 +370,4 @@ def test_more_tasks_than_one_fork_request_carries(oarlock):
     oarlock.write("train.py", "import os, tiny\nprint(len(os.listdir('/proc/self/fd')))")
     outcome = run_once(oarlock, "job", "-w", 210, "--preload", "tiny", "train.py", env=env)
     assert outcome.start == "warm"
-    assert sorted(outcome.stdout) == sorted(f"[worker-{index}] 4" for index in range(210))
+    assert sorted(outcome.stdout) == sorted(f"[worker-{index}] 5" for index in range(210))

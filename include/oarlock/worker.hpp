@@ -22,7 +22,8 @@ int world_size();
 std::string role();
 int role_index();
 
-/// Turns true in an evaluator once training is over. Cheap enough for every step.
+/// After a preemption, turns true at the same call on every rank, so ranks must call it equally
+/// often. In an evaluator it also turns true once training is over. Cheap enough for every step.
 bool should_stop();
 
 /// Records metrics. It never waits for another rank, and the report survives this process.

@@ -117,7 +117,9 @@ void init_reports(nb::module_& module) {
   module.def("world_size", world_size, "The number of ranked tasks.");
   module.def("role", role, "'worker', 'chief', 'ps', 'evaluator', or a role of your own.");
   module.def("role_index", role_index, "This task's index within its role.");
-  module.def("should_stop", should_stop, "Turns true in an evaluator once training is over.");
+  module.def("should_stop", should_stop,
+             "After a preemption, turns true at the same call on every rank: save, and leave.\n\n"
+             "In an evaluator it also turns true once training is over.");
   // It keeps the GIL, since giving that up can cost a thousand times as much as the report.
   module.def(
       "report", report_from_python,

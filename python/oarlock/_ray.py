@@ -3,11 +3,9 @@
 It is `__main__`, so Ray sends the actor's code by value, and a node without Oarlock can say so.
 """
 
-import json
 import os
 import select
 import socket
-import struct
 import subprocess
 import sys
 import tempfile
@@ -15,20 +13,17 @@ import time
 import traceback
 from typing import Any
 
+from oarlock._frames import pack, receive
+
 Message = dict[str, Any]
 
-# Not a `struct.Struct`, which could not be pickled along with the actor.
-_LENGTHS = "<II"
 _PENDING_INTERVAL = 1.0
 # After this the gang may need the silent node, which may have recovered.
 _AVOIDING_TIME = 15.0
+# Ray sends no word of a drain, so it is asked for.
+_DRAIN_INTERVAL = 1.0
 # Ray cannot wait on its own futures and a socket at once.
 _WAIT_SLICE = 0.1
-
-
-def _frame(message: Message) -> bytes:
-    text = json.dumps(message).encode()
-    return struct.pack(_LENGTHS, len(text), 0) + text
 
 
 class Node:
@@ -39,7 +34,7 @@ class Node:
 
         return [str(gpu) for gpu in ray.get_gpu_ids()]
 
-    def keep(self, order: Message) -> tuple[int, str]:
+    def keep(self, join_order: bytes, has_gpus: bool) -> tuple[int, str]:
         try:
             from oarlock._program import oarlock_program
         except ImportError:
@@ -47,12 +42,12 @@ class Node:
         # Ray set these for this actor, and they are not the user's choice for the tasks.
         rays_own = ("OMP_NUM_THREADS", "CUDA_VISIBLE_DEVICES")
         environment = {name: value for name, value in os.environ.items() if name not in rays_own}
-        if not order.pop("has_gpus"):
+        if not has_gpus:
             environment["CUDA_VISIBLE_DEVICES"] = ""
         # The host leaves the job when this socket closes, however the actor ends.
         ours, theirs = socket.socketpair()
         with ours, theirs, tempfile.TemporaryFile() as errors:
-            ours.sendall(_frame({**order, "type": "join_order"}))
+            ours.sendall(join_order)
             code = subprocess.call(
                 [oarlock_program(), "host", str(theirs.fileno())],
                 env=environment,
@@ -75,6 +70,9 @@ class Driver:
         # For each node: its address, the actor that keeps it, and whether it has GPUs of ours.
         self._nodes: list[tuple[str, Any, bool]] = []
         self._kept: dict[Any, str] = {}
+        # The addresses, by id, of the group's nodes that are not known to be draining.
+        self._undrained: dict[str, str] = {}
+        self._drains_asked = 0.0
 
     def serve(self) -> None:
         while order := self._next_order():
@@ -90,17 +88,15 @@ class Driver:
     def _next_order(self) -> Message | None:
         while self._kept and not self._interrupted():
             self._watch_hosts()
-        lengths = self._controller.recv(struct.calcsize(_LENGTHS), socket.MSG_WAITALL)
-        if not lengths:
-            return None
-        size, _ = struct.unpack(_LENGTHS, lengths)
-        return dict(json.loads(self._controller.recv(size, socket.MSG_WAITALL)))
+            self._watch_drains()
+        order: Message | None = receive(self._controller)
+        return order
 
     def _interrupted(self) -> bool:
         return bool(select.select([self._controller], [], [], 0)[0])
 
     def _tell(self, kind: str, **fields: object) -> None:
-        self._controller.sendall(_frame({"type": kind, "round": self._round, **fields}))
+        self._controller.sendall(pack({"type": kind, "round": self._round, **fields}))
 
     def _fail(self, error: Exception, where: str = "") -> None:
         traceback.print_exception(error)
@@ -152,7 +148,9 @@ class Driver:
                 self._request_group(order, avoiding=silent)
             if time.monotonic() - told >= _PENDING_INTERVAL:
                 told = time.monotonic()
-                nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+                draining = _draining_nodes()
+                usable = [n for n in ray.nodes() if n["Alive"] and n["NodeID"] not in draining]
+                nodes = [node["Resources"] for node in usable]
                 self._tell("group_pending", nodes=nodes, free=ray.available_resources())
 
         addresses = {node["NodeID"]: node["NodeManagerAddress"] for node in ray.nodes()}
@@ -169,6 +167,7 @@ class Driver:
             if self._interrupted():
                 return
         gpus = dict(zip(with_gpus, ray.get(asked), strict=True))
+        self._undrained = {node: addresses[node] for node in by_node}
         nodes = []
         for node, indexes in by_node.items():
             has_gpus = any(index in gpus for index in indexes)
@@ -194,7 +193,8 @@ class Driver:
 
     def _start_hosts(self, orders: list[Message]) -> None:
         for (address, actor, has_gpus), order in zip(self._nodes, orders, strict=True):
-            self._kept[actor.keep.remote({**order, "has_gpus": has_gpus})] = address
+            join_order = pack({**order, "type": "join_order"})
+            self._kept[actor.keep.remote(join_order, has_gpus)] = address
 
     def _watch_hosts(self) -> None:
         import ray
@@ -208,6 +208,20 @@ class Driver:
             else:
                 reason = f"the host{where} left: {last_words}"
                 self._tell("ray_failed", reason=reason, lasting=code == 2, is_rays_word=False)
+
+    def _watch_drains(self) -> None:
+        if time.monotonic() - self._drains_asked < _DRAIN_INTERVAL:
+            return
+        self._drains_asked = time.monotonic()
+        for node in self._undrained.keys() & _draining_nodes():
+            self._tell("node_draining", address=self._undrained.pop(node))
+
+
+def _draining_nodes() -> set[str]:
+    # There is no public call. Ray's own Train and Data use this one.
+    from ray._private.state import state
+
+    return set(state.get_draining_nodes())
 
 
 def _connect(address: str) -> Any:

@@ -4,6 +4,10 @@
 
 namespace oarlock::agent {
 
+GroupDesk::GroupDesk(link::Loop& loop, Uplink& uplink, const Prepare& plan)
+    : ranked_tasks_(static_cast<int>(std::ranges::count(plan.tasks, Duty::ranked, &Task::duty))),
+      survey_(loop, uplink, plan.attempt, [this] { return waits(); }) {}
+
 std::shared_ptr<GroupDesk::Group> GroupDesk::make_group(const wire::JoinGroup& request) const {
   const auto group = std::make_shared<Group>();
   group->shape = {request.size, std::max(request.size, ranked_tasks_) > os::usable_cores()};
@@ -29,8 +33,27 @@ void GroupDesk::serve(Caller& caller, const wire::JoinGroup& request) {
   if (++group->joined == request.size) {
     forming_.erase(request.name);
     group->memory.reset();
+    if (request.size > 1) survey_.start();
   }
   caller.channel.tell(wire::GroupJoined{group->shape.crowded}, {}, std::move(passed));
+}
+
+// Members are never more than one round apart.
+Waits GroupDesk::waits() const {
+  std::map<const Group*, std::map<uint32_t, std::vector<int>>> tasks_by_round;
+  for (const auto& seat : seats_) {
+    tasks_by_round[seat.group.get()][seat.group->board().last_posted(seat.rank)].push_back(
+        seat.caller->task->task().id);
+  }
+  Waits waits;
+  for (const auto& [group, by_round] : tasks_by_round) {
+    if (by_round.size() != 2) continue;
+    const auto& [round, behind] = *by_round.begin();
+    const auto& ahead = by_round.rbegin()->second;
+    waits.waiting.insert(ahead.begin(), ahead.end());
+    if (behind.size() == 1) waits.awaited[behind[0]] = round;
+  }
+  return waits;
 }
 
 void GroupDesk::vacate(const std::function<bool(const Caller&)>& has_gone) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "agent/caller.hpp"
+#include "agent/wait_survey.hpp"
 #include "collective/board.hpp"
 
 namespace oarlock::agent {
@@ -8,14 +9,14 @@ namespace oarlock::agent {
 /// Hands out the memory of collective groups, and tells a group when a member has gone.
 class GroupDesk {
  public:
-  /// `ranked_tasks` are this host's.
-  explicit GroupDesk(int ranked_tasks) : ranked_tasks_(ranked_tasks) {}
+  GroupDesk(link::Loop& loop, Uplink& uplink, const Prepare& plan);
 
   /// The caller is a member until its connection closes or its task ends.
   void serve(Caller& caller, const wire::JoinGroup& request);
   void on_caller_gone(const Caller& caller);
   /// A child that the task forked may still hold its connections.
   void on_task_ended(const TaskProcess& task);
+  Waits waits() const;
 
  private:
   struct Group {
@@ -40,6 +41,7 @@ class GroupDesk {
   std::map<std::string, std::shared_ptr<Group>> forming_;
   std::vector<Seat> seats_;
   std::vector<int> ended_ranks_;
+  WaitSurvey survey_;
 };
 
 }  // namespace oarlock::agent

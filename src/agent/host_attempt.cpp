@@ -22,6 +22,7 @@ HostAttempt::HostAttempt(link::Loop& loop, Uplink& uplink, Launcher& launcher, S
           loop, uplink, desk_, plan_, gang_,
           [this](int id) { return tasks_.contains(id) ? &tasks_.at(id) : nullptr; },
           [this](const Task& task, link::Handler then) { store_results(task, std::move(then)); }),
+      stacks_(loop, uplink, fs::path(launcher.spec().code.copy).lexically_normal()),
       earlier_memory_kills_(os::out_of_memory_kills()) {
   for (const auto& task : plan_.tasks) {
     tasks_.try_emplace(task.id, loop, uplink, plan_.attempt, task);
@@ -164,6 +165,9 @@ os::Environment HostAttempt::identity(const Task& task) {
     variables.erase("DISTRIBUTED_CONFIG");
     variables["TF_CONFIG_FILE"] = fmt::format("/proc/{}/fd/{}", getpid(), file);
   }
+  if (plan_.run.program.kind != ProgramKind::executable) {
+    variables["OARLOCK_STACK_FILE"] = stacks_.make_file(task);
+  }
   variables.insert({{"OARLOCK_AGENT", server_.address()},
                     {"OARLOCK_ATTEMPT", std::to_string(plan_.attempt)},
                     {"OARLOCK_TASK_ID", std::to_string(task.id)}});
@@ -184,6 +188,7 @@ void HostAttempt::on_reaped(const os::Reaped& end) {
 
 void HostAttempt::obey(const Stop& order) {
   stop_signal_ = order.force ? SIGKILL : SIGTERM;
+  server_.stops().release();
   const std::set<int> spared_ids(order.spared.begin(), order.spared.end());
   clearing_ = spared_ids.empty();
   for (auto& group : groups_) {

@@ -2,6 +2,7 @@
 
 #include "agent/launcher.hpp"
 #include "agent/memory_watch.hpp"
+#include "agent/stack_taker.hpp"
 #include "agent/task_server.hpp"
 #include "os/held_port.hpp"
 
@@ -17,7 +18,12 @@ class HostAttempt {
   int number() const { return plan_.attempt; }
   void obey(Start& order);
   void obey(const Stop& order);
-  void obey(const TrainingOver& /*order*/) { server_.tell_evaluators_to_stop(); }
+  void obey(const TrainingOver& /*order*/) { server_.stops().stop_evaluators(); }
+  void obey(const CountCalls& order) {
+    uplink_.tell(CallsCounted{order.attempt, order.request, server_.stops().count_calls()});
+  }
+  void obey(const StopAt& order) { server_.stops().stop_at(order.call); }
+  void obey(const TakeStacks& order) { stacks_.take(order, running_, server_.groups().waits()); }
   void obey(const CheckpointGiven& given) { desk_.obey(given); }
   void obey(const SaveFailed& failed) { desk_.obey(failed); }
   void on_reaped(const os::Reaped& end);
@@ -63,6 +69,7 @@ class HostAttempt {
   link::Errands writes_;
   CheckpointDesk desk_;
   TaskServer server_;
+  StackTaker stacks_;
   std::optional<MemoryWatch> memory_watch_;
   uint64_t earlier_memory_kills_;
   /// The signal that is being used to stop the attempt; zero while it runs.

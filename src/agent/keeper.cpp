@@ -92,7 +92,9 @@ class Keeper {
   }
 
   // The first stops the whole job in good order, since the other ranks cannot go on without these.
+  // A scheduler may follow its warning with TERM, while the tasks are still saving.
   void on_signal(int signal) {
+    if (signal_ != 0 && joined_ && os::is_preemption(signal)) return;
     if (std::exchange(signal_, signal) != 0 || !joined_) return leave(128 + signal, "left the job");
     agent_->tell(StopAsked{signal});
   }

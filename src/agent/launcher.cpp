@@ -1,5 +1,6 @@
 #include "agent/launcher.hpp"
 
+#include <csignal>
 #include <ranges>
 
 #include "os/installation.hpp"
@@ -9,7 +10,8 @@ namespace {
 
 std::vector<std::string> task_variable_names() {
   const auto identity = frameworks::HostEnvironment::identity_names();
-  std::vector<std::string> names{"OARLOCK_AGENT", "OARLOCK_ATTEMPT", "OARLOCK_TASK_ID"};
+  std::vector<std::string> names{"OARLOCK_AGENT", "OARLOCK_ATTEMPT", "OARLOCK_TASK_ID",
+                                 "OARLOCK_STACK_FILE"};
   names.insert(names.end(), identity.begin(), identity.end());
   return names;
 }
@@ -56,6 +58,8 @@ os::Command Launcher::command(const Program& program,
   if (packages_) prepend(environment["PATH"], packages_->programs());
 
   os::Command command{.folder = spec_.working_folder};
+  // Without cgroups, Slurm's warning goes to every process, and would kill the tasks that it warns.
+  if (environment.contains("SLURM_STEP_ID")) command.ignored_signal = SIGUSR1;
   const CodeSpec& code = spec_.code;
   const auto in_copy = [&](const std::string& name) {
     return (fs::path(code.copy) / name).lexically_normal().string();

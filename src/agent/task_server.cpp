@@ -27,7 +27,8 @@ TaskServer::TaskServer(link::Loop& loop, Uplink& uplink, CheckpointDesk& desk, c
       store_results_(std::move(store_results)),
       address_("oarlock-" + os::random_hex(32)),
       listener_(loop, listen_on(address_)),
-      groups_(static_cast<int>(std::ranges::count(plan.tasks, Duty::ranked, &Task::duty))) {
+      groups_(loop, uplink, plan),
+      stops_(plan.tasks) {
   await_callers();
 }
 
@@ -100,6 +101,7 @@ void TaskServer::on_message(Caller& caller, wire::FromTask message, const std::s
             caller.awaits_window = !uplink_.window_is_open();
             if (!caller.awaits_window) caller.channel.tell(wire::Done{});
           },
+          [&](wire::AwaitDecision&) { stops_.serve(caller); },
           [&](wire::JoinGroup& request) { groups_.serve(caller, request); },
           [&](wire::Returned&) {
             drain_mailboxes(task);
@@ -124,10 +126,12 @@ void TaskServer::on_message(Caller& caller, wire::FromTask message, const std::s
 void TaskServer::welcome(Caller& caller) {
   const os::Fd memory = os::make_shared_memory("oarlock-reports", sizeof(wire::Mailbox));
   caller.shared = os::Mapping::shared(memory.get(), sizeof(wire::Mailbox));
-  caller.mailbox()->should_stop = training_over_ ? 1 : 0;
-  caller.channel.tell(wire::Welcome{caller.task->task(), gang_.world_size, plan_.run.call_folder,
-                                    gang_.ranked_hosts, plan_.run.datasets},
-                      {}, copy_to_pass(memory));
+  auto passed = copy_to_pass(memory);
+  passed.push_back(os::Fd::duplicate(stops_.memory().get()));
+  caller.channel.tell(
+      wire::Welcome{caller.task->task(), gang_.world_size, plan_.run.call_folder,
+                    gang_.ranked_hosts, plan_.run.datasets, stops_.gate_of(caller.task->task())},
+      {}, std::move(passed));
 }
 
 void TaskServer::look_for_reports(Caller& caller) {
@@ -147,13 +151,6 @@ bool TaskServer::forward_reports(Caller& caller, std::string_view more) {
 void TaskServer::on_window_open() {
   for (auto& caller : callers_) {
     if (std::exchange(caller.awaits_window, false)) caller.channel.tell(wire::Done{});
-  }
-}
-
-void TaskServer::tell_evaluators_to_stop() {
-  training_over_ = true;
-  for (auto& caller : callers_) {
-    if (caller.mailbox() != nullptr) caller.mailbox()->should_stop = 1;
   }
 }
 

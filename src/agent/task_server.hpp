@@ -4,6 +4,7 @@
 
 #include "agent/checkpoint_desk.hpp"
 #include "agent/group_desk.hpp"
+#include "agent/stop_desk.hpp"
 
 namespace oarlock::agent {
 
@@ -25,7 +26,8 @@ class TaskServer {
   void drain(const TaskProcess& task);
   void on_task_ended(const TaskProcess& task) { groups_.on_task_ended(task); }
   void on_window_open();
-  void tell_evaluators_to_stop();
+  StopDesk& stops() { return stops_; }
+  const GroupDesk& groups() const { return groups_; }
 
  private:
   void await_callers();
@@ -48,7 +50,7 @@ class TaskServer {
   link::Watch listener_;
   std::list<Caller> callers_;
   GroupDesk groups_;
-  bool training_over_ = false;
+  StopDesk stops_;
 };
 
 }  // namespace oarlock::agent

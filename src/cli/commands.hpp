@@ -17,7 +17,7 @@ int jobs_events(Arguments arguments);
 int jobs_list(Arguments arguments);
 int jobs_describe(Arguments arguments);
 int jobs_logs(Arguments arguments);
-
+int jobs_stacks(Arguments arguments);
 int jobs_metrics(Arguments arguments);
 int jobs_checkpoints(Arguments arguments);
 int jobs_tensorboard(Arguments arguments);

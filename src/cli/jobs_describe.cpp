@@ -69,6 +69,9 @@ std::string as_text(const store::JobFolder& folder, const JobRecord& job,
         {"  TASK", "RANK", "HOST", "ADDRESS", "PID", "EXIT", "CPU", "PEAK MEMORY"}};
     for (const auto& task : attempt.tasks) rows.push_back(task_row(task));
     text += format_table(rows);
+    if (const auto& slow = attempt.straggler) {
+      text += fmt::format("  Slower than the rest: {} {}.\n", slow->task, slow->evidence);
+    }
   }
   if (job.failure) text += "\nCause: " + describe(*job.failure);
   return text;

@@ -72,6 +72,7 @@ int jobs(Arguments arguments) {
       {"checkpoints", jobs_checkpoints, "List a job's checkpoints"},
       {"tensorboard", jobs_tensorboard, "Serve a job's reports with TensorBoard"},
       {"events", jobs_events, "Show what has happened to a job"},
+      {"stacks", jobs_stacks, "Show where a job's tasks are, and which holds the others up"},
       {"wait", jobs_wait, "Wait until a job has ended"},
       {"cancel", jobs_cancel, "Stop a job"},
       {"resume", jobs_resume, "Go on with a job that has ended"},

@@ -31,10 +31,15 @@ std::string format_time(Time time) {
 }
 
 std::string format_outcome(const store::JobFolder& job, const Outcome& outcome) {
-  std::string text =
-      fmt::format("job {} {}{}", job.name(), outcome.state == JobState::cancelled ? "was " : "",
-                  name_of(outcome.state));
+  const bool preempted = outcome.state == JobState::preempted;
+  std::string text = fmt::format("job {} {}{}", job.name(),
+                                 preempted || outcome.state == JobState::cancelled ? "was " : "",
+                                 name_of(outcome.state));
   if (outcome.restarts > 0) text += " after " + counted(outcome.restarts, "restart");
+  if (preempted && outcome.latest_checkpoint) {
+    text += fmt::format(", with {} as its newest checkpoint",
+                        fs::path(*outcome.latest_checkpoint).filename().string());
+  }
   if (!outcome.failure) return text;
   const std::string& task = outcome.failure->cause.task;
   return fmt::format("{}: {}Logs: {} (or `oarlock jobs logs {}{}`)", text,

@@ -42,6 +42,12 @@ bool Board::has_posted(int rank, uint32_t round) const {
   return notice(rank, round).round == round;
 }
 
+uint32_t Board::last_posted(int rank) const {
+  const uint32_t even = notice(rank, 0).round;
+  const uint32_t odd = notice(rank, 1).round;
+  return odd == even + 1 ? odd : even;
+}
+
 bool Board::is_complete(uint32_t round) const {
   for (int rank = 0; rank < shape_.size; ++rank) {
     if (!has_posted(rank, round)) return false;

@@ -36,6 +36,7 @@ class Board {
   void post(int rank, uint32_t round) const;
   bool has_posted(int rank, uint32_t round) const;
   bool is_complete(uint32_t round) const;
+  uint32_t last_posted(int rank) const;
 
   /// Whether a rank that has yet to post was last seen on this thread's core, and so cannot run
   /// while this thread spins.

@@ -2,8 +2,16 @@
 
 #include "checkpoint/catalog.hpp"
 #include "package/outputs.hpp"
+#include "store/stacks.hpp"
 
 namespace oarlock::control {
+namespace {
+
+Cancel stop_for_signal(int signal) {
+  return {.exit_code = 128 + signal, .preempts = os::is_preemption(signal)};
+}
+
+}  // namespace
 
 Controller::Controller(link::Loop& loop, store::HeldJob job, JobRecord record, Observer& observer)
     : loop_(loop),
@@ -16,20 +24,24 @@ Controller::Controller(link::Loop& loop, store::HeldJob job, JobRecord record, O
       engine_(engines::make_engine({loop, state_.job, job_.folder, *this})),
       time_limit_(loop),
       started_(loop.now()),
+      stack_requests_(
+          loop,
+          [this] { state_.job.ended ? stack_requests_.answer_all() : handle(StacksWanted{}); }),
       checkpoints_(loop, [this](Event event) { handle(std::move(event)); }) {
   JobSpec& spec = state_.job.spec;
   if (!spec.owned) spec.run.folder = job_.folder.path();
   if (spec.code.copied) spec.code.copy = job_.folder.code();
   spec.packages.folder = job_.folder.packages();
+  state_.job.stacks_socket = stack_requests_.address();
   files_.emplace(job_.folder, state_.job);
 }
 
 Outcome Controller::run() {
   for (const int signal : os::stop_signals()) {
     loop_.on_signal(signal, [this, signal] {
-      if (mirror_ && state_.job.ended) mirror_->abandon();
+      if (mirror_ && state_.job.ended && !os::is_preemption(signal)) mirror_->abandon();
       // A scheduler signals every host, and another's word may have come first.
-      if (std::exchange(signalled_, true) || !state_.closing) handle(Cancel{128 + signal});
+      if (std::exchange(signalled_, true) || !state_.closing) handle(stop_for_signal(signal));
     });
   }
   // An earlier controller may have ended before these were in the mirror.
@@ -105,6 +117,8 @@ void Controller::on_reserved(std::vector<Allocation> allocations) {
 
 void Controller::on_refused(const std::string& reason) { handle(ReserveRefused{reason}); }
 
+void Controller::on_move(const std::string& reason, bool urgent) { handle(Move{reason, urgent}); }
+
 void Controller::start_tensorboard() {
   const auto on_failure = [this](const std::string& reason) {
     act(Announce{"tensorboard", "the job goes on without TensorBoard: " + reason, true});
@@ -144,6 +158,7 @@ void Controller::hear(int agent, const Output& output, const std::string& bytes)
     if (!output.traceback && logs_.is_shown(*task, output.stream)) {
       observer_.on_output(*task, output.stream, bytes);
     }
+    handle(Printed{});
   }
   confirm(agent, bytes.size());
 }
@@ -164,7 +179,7 @@ void Controller::hear(int agent, const StopAsked& asked, const std::string& /*pa
   if (state_.closing) return;
   on_notice(fmt::format("stopping, since Oarlock on {} got {}", agents_.host_name(agent),
                         signal_name(asked.signal)));
-  handle(Cancel{128 + (asked.signal & 127)});
+  handle(stop_for_signal(asked.signal & 127));
 }
 
 void Controller::hear(int agent, const HostNotice& notice, const std::string& /*payload*/) {
@@ -219,6 +234,11 @@ void Controller::act(const OpenReports& /*open*/) {
 }
 
 void Controller::act(const ResumeReports& resume) { reports_->resume_at(resume.step); }
+
+void Controller::act(const SaveStacks& save) {
+  if (save.report) keep([&] { store::write_stacks(job_.folder, *save.report); });
+  stack_requests_.answer_all();
+}
 
 void Controller::act(const Announce& announce) {
   keep([&] { job_.folder.append_event({loop_.now(), announce.kind, announce.message}); });
@@ -275,6 +295,7 @@ void Controller::release() {
   });
   tensorboard_.reset();
   state_.job.tensorboard_url.clear();
+  state_.job.stacks_socket.clear();
   if (!mirror_) return close_record();
   mirror_->finish([this](const std::optional<std::string>& failure) {
     if (failure) act(Announce{"mirror", *failure, state_.job.state != JobState::succeeded});

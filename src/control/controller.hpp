@@ -5,6 +5,7 @@
 #include "control/file_service.hpp"
 #include "control/mirror.hpp"
 #include "control/observer.hpp"
+#include "control/stack_requests.hpp"
 #include "control/tensorboard.hpp"
 #include "engines/engine.hpp"
 #include "store/report_log.hpp"
@@ -28,6 +29,7 @@ class Controller : engines::EngineListener {
   void on_notice(const std::string& text) override;
   void on_reserved(std::vector<Allocation> allocations) override;
   void on_refused(const std::string& reason) override;
+  void on_move(const std::string& reason, bool urgent) override;
   void retire_agents(link::Handler then) override;
 
   void hear(int agent, AgentNews& news, const std::string& payload);
@@ -53,6 +55,7 @@ class Controller : engines::EngineListener {
   void act(const OpenReports& open);
   void act(const ResumeReports& resume);
   void act(const Announce& announce);
+  void act(const SaveStacks& save);
   void act(const ShowReserved& show);
   void act(const ShowCheckpoint& show);
   void act(const Round& round);
@@ -79,6 +82,7 @@ class Controller : engines::EngineListener {
   Time started_;
   bool signalled_ = false;
   bool warned_of_disk_ = false;
+  StackRequests stack_requests_;
   CheckpointKeeper checkpoints_;
 };
 

@@ -23,6 +23,8 @@ class EngineListener {
   virtual void on_reserved(std::vector<Allocation> allocations) = 0;
   /// It has none.
   virtual void on_refused(const std::string& reason) = 0;
+  /// The gang should be placed again: a host is about to go, if `urgent`, or else one has come.
+  virtual void on_move(const std::string& reason, bool urgent) = 0;
   /// Lets every agent go, with its tasks' files sent home, and then calls back; maybe at once.
   virtual void retire_agents(link::Handler then) = 0;
 };
@@ -32,7 +34,7 @@ class EngineListener {
 class Engine {
  public:
   virtual ~Engine() = default;
-  /// Called at first, and again after an agent is lost.
+  /// Called at first, and again after an agent is lost or a move was asked for.
   virtual void reserve() = 0;
   /// The agent's link has closed, for this reason. Cleans up after it, and says what is known of
   /// why.

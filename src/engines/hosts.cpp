@@ -22,6 +22,7 @@ class HostsEngine : public Engine {
                    [this](const Arrival& arrival, auto& link) { return admit(arrival, link); }),
         turn_(context.loop),
         notice_(context.loop),
+        shrink_(context.loop),
         timeout_(context.loop) {}
 
   void reserve() override {
@@ -31,8 +32,13 @@ class HostsEngine : public Engine {
       context_.listener.on_notice(fmt::format("waiting for {} to join at {}:{}", missing(),
                                               spec_.cluster.endpoint_host, reception_.port()));
     });
+    if (may_shrink(spec_.cluster) && !spec_.reserve_timeout) {
+      shrink_.after(default_shrink_patience, [this] { settle_for_fewer(); });
+    }
     const Seconds patience = spec_.reserve_timeout.value_or(default_host_patience);
     timeout_.after(patience, [this, patience] {
+      if (may_shrink(spec_.cluster)) settle_for_fewer();
+      if (!wanted_) return;
       give_up(fmt::format("{} did not join at {}:{} within {}", missing(),
                           spec_.cluster.endpoint_host, reception_.port(),
                           format_duration(patience)));
@@ -75,7 +81,12 @@ class HostsEngine : public Engine {
     }
     take(node, arrival);
     context_.listener.on_agent(nodes_[node]->agent, arrival.host, std::move(link));
-    turn_.after({}, [this] { check(); });
+    turn_.after({}, [this, node] {
+      if (wanted_) return check();
+      if (node_of_agent_.size() > hosts_expected_) {
+        context_.listener.on_move(fmt::format("node {} has joined", node), false);
+      }
+    });
     return std::nullopt;
   }
 
@@ -84,16 +95,29 @@ class HostsEngine : public Engine {
     node_of_agent_[nodes_[node]->agent] = node;
   }
 
+  void settle_for_fewer() {
+    hosts_expected_ = 1;
+    check();
+  }
+
   void check() {
     if (!wanted_) return;
     std::vector<Allocation> allocations;
     try {
       if (!nodes_[0]) start_own_agent();
-      if (node_of_agent_.size() < nodes_.size()) return;
+      if (node_of_agent_.size() < std::max<size_t>(hosts_expected_, spec_.cluster.min_nodes))
+        return;
       allocations = allocate();
     } catch (const std::exception& error) {
       return give_up(error.what());
     }
+    if (allocations.size() < nodes_.size()) {
+      const int workers = workers_in(allocations);
+      if (workers < std::max(spec_.cluster.min_workers, std::min(1, worker_count(spec_)))) return;
+      context_.listener.on_notice(
+          fmt::format("going on without {}, with {}", missing(), counted(workers, "worker")));
+    }
+    hosts_expected_ = allocations.size();
     stop_waiting();
     context_.listener.on_reserved(std::move(allocations));
   }
@@ -108,29 +132,49 @@ class HostsEngine : public Engine {
   }
 
   // Workers that are counted by node stay there; all other tasks are dealt out in turn, the lead
-  // first.
-  std::vector<Allocation> allocate() const {
-    std::vector<Allocation> allocations;
-    for (const auto& node : nodes_) allocations.push_back({node->agent, node->arrival.host});
+  // first. An absent node's workers are left out, and its other tasks go to the next node.
+  std::vector<std::vector<Slot>> deal_slots() const {
+    std::vector<std::vector<Slot>> slots(nodes_.size());
     size_t dealt = 0;
     for (size_t role = 0; role < spec_.roles.size(); ++role) {
       const Slot slot{.role = static_cast<int>(role)};
-      const bool by_node = spec_.cluster.workers_per_node > 0 && spec_.roles[role].name == "worker";
+      const bool is_worker = spec_.roles[role].name == "worker";
+      const bool by_node = spec_.cluster.workers_per_node > 0 && is_worker;
       for (int index = 0; !by_node && index < spec_.roles[role].count; ++index) {
-        allocations[dealt++ % nodes_.size()].slots.push_back(slot);
+        size_t node = dealt++ % nodes_.size();
+        while (!is_worker && !nodes_[node]) node = (node + 1) % nodes_.size();
+        slots[node].push_back(slot);
       }
       for (size_t node = 0; by_node && node < nodes_.size(); ++node) {
-        const int own = std::clamp(nodes_[node]->arrival.workers, 0, max_tasks_per_host);
-        allocations[node].slots.insert(allocations[node].slots.end(),
-                                       own > 0 ? own : spec_.cluster.workers_per_node, slot);
+        const int own =
+            nodes_[node] ? std::clamp(nodes_[node]->arrival.workers, 0, max_tasks_per_host) : 0;
+        slots[node].insert(slots[node].end(), own > 0 ? own : spec_.cluster.workers_per_node, slot);
       }
     }
-    for (size_t node = 0; node < nodes_.size(); ++node) {
-      allocations[node].slots = assign_idle_gpus(
-          spec_, allocations[node].slots, nodes_[node]->arrival.gpus, fmt::format("node {}", node));
+    return slots;
+  }
+
+  std::vector<Allocation> allocate() const {
+    const auto slots = deal_slots();
+    std::vector<Allocation> allocations;
+    for (size_t index = 0; index < nodes_.size(); ++index) {
+      const auto& node = nodes_[index];
+      if (!node) continue;
+      allocations.push_back({node->agent, node->arrival.host,
+                             assign_idle_gpus(spec_, slots[index], node->arrival.gpus,
+                                              fmt::format("node {}", index))});
     }
     reception_.make_reachable(allocations);
     return allocations;
+  }
+
+  int workers_in(const std::vector<Allocation>& allocations) const {
+    int workers = 0;
+    for (const auto& allocation : allocations) {
+      for (const auto& slot : allocation.slots)
+        workers += spec_.roles[slot.role].name == "worker" ? 1 : 0;
+    }
+    return workers;
   }
 
   std::string missing() const {
@@ -144,6 +188,7 @@ class HostsEngine : public Engine {
   void stop_waiting() {
     wanted_ = false;
     notice_.cancel();
+    shrink_.cancel();
     timeout_.cancel();
   }
 
@@ -156,12 +201,15 @@ class HostsEngine : public Engine {
   const JobSpec& spec_;
   std::vector<std::optional<Node>> nodes_;
   std::map<int, int> node_of_agent_;
+  /// With as many as this there is nothing to wait for: all at first, then those last placed.
+  size_t hosts_expected_ = nodes_.size();
   int agents_taken_ = 0;
   bool wanted_ = false;
   std::optional<ChildAgent> own_;
   Reception reception_;
   link::Timer turn_;
   link::Timer notice_;
+  link::Timer shrink_;
   link::Timer timeout_;
 };
 

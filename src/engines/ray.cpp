@@ -16,6 +16,7 @@ namespace oarlock::engines {
 namespace {
 
 constexpr Seconds time_to_join{120};
+constexpr Seconds time_for_smaller_group{3};
 constexpr int most_placements_in_a_row = 3;
 
 os::Fd listen_for_nodes(int port) {
@@ -32,7 +33,6 @@ class RayEngine : public Engine {
   explicit RayEngine(const EngineContext& context)
       : context_(context),
         spec_(context.job.spec),
-        slots_(all_slots(spec_)),
         turn_(context.loop),
         timeout_(context.loop),
         join_timeout_(context.loop) {}
@@ -43,6 +43,8 @@ class RayEngine : public Engine {
   void reserve() override {
     wanted_ = true;
     placements_ = 0;
+    workers_ = worker_count(spec_);
+    shrinking_ = false;
     turn_.after({}, [this] { place(); });
   }
 
@@ -74,6 +76,9 @@ class RayEngine : public Engine {
       if (round != round_ || !wanted_) return;
       wire::PlaceGroup request{
           round, spec_.cluster.address, {}, spec_.cluster.placement == Spread::spread};
+      JobSpec gang = spec_;
+      for (auto& role : gang.roles) role.count = role.name == "worker" ? workers_ : role.count;
+      slots_ = all_slots(gang);
       for (const auto& slot : slots_) {
         request.bundles.push_back(bundle_for(spec_.roles[slot.role].resources));
       }
@@ -137,13 +142,32 @@ class RayEngine : public Engine {
   }
 
   void hear(const wire::GroupPending& pending) {
-    explanation_ = explain_wait(spec_, pending);
-    if (++pendings_ == 2) context_.listener.on_notice("waiting: " + explanation_);
-    if (!spec_.reserve_timeout || timeout_.pending()) return;
-    timeout_.after(*spec_.reserve_timeout, [this] {
+    cluster_ = pending;
+    if (++pendings_ == 2) context_.listener.on_notice("waiting: " + explain_wait(spec_, cluster_));
+    if (timeout_.pending()) return;
+    const bool shrinks = may_shrink(spec_.cluster);
+    if (!spec_.reserve_timeout && !shrinks) return;
+    timeout_.after(shrinking_ ? time_for_smaller_group
+                              : spec_.reserve_timeout.value_or(default_shrink_patience),
+                   [this] { shrink_or_give_up(); });
+  }
+
+  void shrink_or_give_up() {
+    shrinking_ = true;
+    const int fewer = std::min(workers_ - 1, workers_that_fit(spec_, cluster_));
+    if (may_shrink(spec_.cluster) && fewer >= spec_.cluster.min_workers) {
+      workers_ = fewer;
+      placements_ = 0;
+      place();
+    } else if (spec_.reserve_timeout) {
       give_up(fmt::format("no room was found within {}: {}",
-                          format_duration(*spec_.reserve_timeout), explanation_));
-    });
+                          format_duration(*spec_.reserve_timeout), explain_wait(spec_, cluster_)));
+    }
+  }
+
+  void hear(const wire::NodeDraining& node) {
+    const std::string reason = fmt::format("Ray is draining node {}", node.address);
+    wanted_ ? place_again(reason) : context_.listener.on_move(reason, true);
   }
 
   void hear(const wire::GroupPlaced& placed) {
@@ -200,6 +224,10 @@ class RayEngine : public Engine {
     }
     reception_->make_reachable(allocations);
     stop_waiting();
+    if (workers_ < worker_count(spec_)) {
+      context_.listener.on_notice(fmt::format("going on with {} of {}, for want of room", workers_,
+                                              counted(worker_count(spec_), "worker")));
+    }
     context_.listener.on_reserved(std::move(allocations));
   }
 
@@ -232,7 +260,10 @@ class RayEngine : public Engine {
   int placements_ = 0;
   int pendings_ = 0;
   int tickets_ = 0;
-  std::string explanation_;
+  wire::GroupPending cluster_;
+  /// How many are asked for, and whether the wait for all of them is over.
+  int workers_ = 0;
+  bool shrinking_ = false;
   link::Timer turn_;
   link::Timer timeout_;
   link::Timer join_timeout_;

@@ -31,6 +31,31 @@ wire::Bundle bundle_for(const Resources& resources) {
   return bundle;
 }
 
+int workers_that_fit(const JobSpec& spec, const wire::GroupPending& cluster) {
+  wire::Bundle free = cluster.free;
+  wire::Bundle worker;
+  for (const auto& role : spec.roles) {
+    const auto bundle = bundle_for(role.resources);
+    if (role.name == "worker") {
+      worker = bundle;
+    } else {
+      for (const auto& [name, amount] : bundle) free[name] -= amount * role.count;
+    }
+  }
+  const auto fitting = [&](const wire::Bundle& room) {
+    // Ray's own precision, so that 1 CPU holds ten tasks of 0.1.
+    constexpr double rounding = 0.00005;
+    double count = max_tasks_per_job;
+    for (const auto& [name, amount] : worker) {
+      count = std::clamp((amount_in(room, name) + rounding) / amount, 0.0, count);
+    }
+    return static_cast<int64_t>(count);
+  };
+  int64_t on_nodes = 0;
+  for (const auto& node : cluster.nodes) on_nodes += fitting(node);
+  return static_cast<int>(std::min(on_nodes, fitting(free)));
+}
+
 std::string explain_wait(const JobSpec& spec, const wire::GroupPending& cluster) {
   wire::Bundle wanted;
   wire::Bundle total;

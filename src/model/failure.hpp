@@ -6,7 +6,7 @@ namespace oarlock {
 
 /// In order of blame: a victim often ends before the task that failed it, so time says little.
 /// `vanished` is a task that exited without returning from its function.
-OARLOCK_ENUM(FailureKind, setup, lost_host, out_of_memory, signal, error, vanished, mismatch,
+OARLOCK_ENUM(FailureKind, setup, lost_host, out_of_memory, signal, hang, error, vanished, mismatch,
              left_early, lost_peer, checkpoint)
 
 /// Something that went wrong with one task or host.

@@ -4,6 +4,7 @@
 #include <variant>
 
 #include "model/record.hpp"
+#include "model/stacks.hpp"
 
 // What the controller and its agents say to each other.
 namespace oarlock {
@@ -52,10 +53,31 @@ struct OutputShown {
   OARLOCK_MESSAGE("output_shown", bytes)
 };
 
-/// Turns should_stop() true.
+/// Turns should_stop() true, for the evaluators.
 struct TrainingOver {
   int attempt = 0;
   OARLOCK_MESSAGE("training_over", attempt)
+};
+
+/// Makes the ranks' further calls to should_stop() wait for StopAt. Gets CallsCounted.
+struct CountCalls {
+  int attempt = 0;
+  int request = 0;
+  OARLOCK_MESSAGE("count_calls", attempt, request)
+};
+
+/// Each rank's should_stop() is true from this call on; never, if it is zero.
+struct StopAt {
+  int attempt = 0;
+  uint64_t call = 0;
+  OARLOCK_MESSAGE("stop_at", attempt, call)
+};
+
+/// Gets StackTaken for each running task.
+struct TakeStacks {
+  int attempt = 0;
+  int request = 0;
+  OARLOCK_MESSAGE("take_stacks", attempt, request)
 };
 
 /// Answers CheckpointWanted.
@@ -92,8 +114,8 @@ struct Dismiss {
   OARLOCK_MESSAGE("dismiss", reason, lasting)
 };
 
-using ToAgent = std::variant<Configure, Prepare, Start, Stop, OutputShown, TrainingOver,
-                             CheckpointGiven, SaveFailed, Retire, Dismiss>;
+using ToAgent = std::variant<Configure, Prepare, Start, Stop, OutputShown, TrainingOver, CountCalls,
+                             StopAt, TakeStacks, CheckpointGiven, SaveFailed, Retire, Dismiss>;
 
 struct Prepared {
   int attempt = 0;
@@ -215,10 +237,35 @@ struct ShareTaken {
   OARLOCK_MESSAGE("share_taken", attempt, task, dataset, fingerprint, start)
 };
 
+/// The most calls to should_stop() that any rank of the host has begun.
+struct CallsCounted {
+  int attempt = 0;
+  int request = 0;
+  uint64_t calls = 0;
+  OARLOCK_MESSAGE("calls_counted", attempt, request, calls)
+};
+
+struct StackTaken {
+  int attempt = 0;
+  int task = 0;
+  int request = 0;
+  Stack stack;
+  OARLOCK_MESSAGE("stack_taken", attempt, task, request, stack)
+};
+
+/// The host's other ranks have spent this much of their time waiting for this one in shared-memory
+/// collectives. Zero takes that back.
+struct TaskAwaited {
+  int attempt = 0;
+  int task = 0;
+  int percent = 0;
+  OARLOCK_MESSAGE("task_awaited", attempt, task, percent)
+};
+
 /// What an agent says that bears on the controller's decisions.
-using AgentNews =
-    std::variant<Prepared, SetupFailed, TaskStarted, TaskServing, TaskReturned, TaskRaised,
-                 TaskExited, Cleared, SaveMade, PartWritten, CheckpointWanted, ShareTaken>;
+using AgentNews = std::variant<Prepared, SetupFailed, TaskStarted, TaskServing, TaskReturned,
+                               TaskRaised, TaskExited, Cleared, SaveMade, PartWritten,
+                               CheckpointWanted, ShareTaken, CallsCounted, StackTaken, TaskAwaited>;
 
 OARLOCK_ENUM(Stream, out, err)
 

@@ -9,7 +9,7 @@
 namespace oarlock {
 
 /// `lost` is never stored: it is what a reader makes of a job that has neither an end nor a lock.
-OARLOCK_ENUM(JobState, reserving, running, succeeded, failed, cancelled, lost)
+OARLOCK_ENUM(JobState, reserving, running, succeeded, failed, cancelled, preempted, lost)
 OARLOCK_ENUM(StartMode, cold, warm)
 
 struct Exit {
@@ -31,6 +31,15 @@ struct TaskRecord {
   OARLOCK_FIELDS(name, rank, host, address, pid, exit)
 };
 
+/// A rank that is steadily slower than the rest.
+struct Straggler {
+  std::string task;
+  /// Follows the name: "kept the other ranks waiting ...".
+  std::string evidence;
+  bool operator==(const Straggler&) const = default;
+  OARLOCK_FIELDS(task, evidence)
+};
+
 struct AttemptRecord {
   int number = 0;
   Time started;
@@ -45,8 +54,9 @@ struct AttemptRecord {
   /// The checkpoint that it was given, and that checkpoint's step once a rank has loaded it.
   std::string checkpoint;
   std::optional<int64_t> resumed_at;
+  std::optional<Straggler> straggler;
   OARLOCK_FIELDS(number, run, started, ended, start, start_reason, checkpoint, resumed_at, hosts,
-                 tasks, cluster, failure)
+                 tasks, cluster, failure, straggler)
 };
 
 /// How a run ended.
@@ -78,8 +88,10 @@ struct JobRecord {
   /// The Python program that owns it.
   std::optional<int> owner_pid;
   std::string tensorboard_url;
+  /// The abstract socket on which the controller is asked for stacks.
+  std::string stacks_socket;
   OARLOCK_FIELDS(spec, settings, state, created, ended, exit_code, failure, controller_pid,
-                 controller_host, owner_pid, tensorboard_url)
+                 controller_host, owner_pid, tensorboard_url, stacks_socket)
 };
 
 /// A line of the job's history.

@@ -83,7 +83,9 @@ int become_child(void* argument) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (getppid() != launch.parent) return 127;
   }
-  for (int number = 1; number < NSIG; ++number) signal(number, SIG_DFL);
+  for (int number = 1; number < NSIG; ++number) {
+    signal(number, number == command.ignored_signal ? SIG_IGN : SIG_DFL);
+  }
   unblock_all_signals();
   const unsigned first_unwanted =
       std::max(first_private_descriptor, static_cast<unsigned>(command.passed + 1));
@@ -216,6 +218,8 @@ std::vector<int> stop_signals() {
   }
   return signals;
 }
+
+bool is_preemption(int signal) { return signal == SIGTERM || signal == SIGUSR1; }
 
 std::jthread start_thread(std::function<void()> body) {
   const AllSignalsBlocked blocked;

@@ -31,6 +31,8 @@ struct Command {
   bool dies_with_parent = true;
   /// If not, it has only a process group of its own.
   bool own_session = true;
+  /// A signal that it starts by ignoring; zero for none.
+  int ignored_signal = 0;
 };
 
 /// Throws if the program cannot be executed.
@@ -66,6 +68,8 @@ void become_supervisor();
 
 /// The signals that ask a job to stop. Under nohup, SIGHUP is not among them.
 std::vector<int> stop_signals();
+/// Those of them with which a scheduler takes the machine back.
+bool is_preemption(int signal);
 
 /// A thread that receives no signal, so that all of them reach the one that waits for them.
 std::jthread start_thread(std::function<void()> body);

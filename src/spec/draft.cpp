@@ -24,7 +24,8 @@ std::vector<Role> finish_roles(Draft& draft) {
   int leads = 0;
   for (const auto& wanted : draft.roles) {
     if (wanted.count == 0) continue;
-    Role role{wanted.name, wanted.count, duty_of(wanted.name, draft.spec.framework), draft.resources};
+    Role role{wanted.name, wanted.count, duty_of(wanted.name, draft.spec.framework),
+              draft.resources};
     role.resources.cpus = wanted.cpus.value_or(role.resources.cpus);
     role.resources.memory = wanted.memory.value_or(role.resources.memory);
     role.resources.gpus = wanted.gpus.value_or(role.resources.gpus);
@@ -170,6 +171,10 @@ JobSpec Draft::finish() {
   if (spec.run.until == Until::lead &&
       std::ranges::find(spec.roles, Duty::ranked, &Role::duty) == spec.roles.end()) {
     refuse("--until lead needs a lead: add a chief or a worker");
+  }
+  if (cluster.min_workers > worker_count(spec)) {
+    refuse("--min-workers {} is more than the job's {}", cluster.min_workers,
+           counted(worker_count(spec), "worker"));
   }
   if (spec.run.resume && spec.name.empty()) refuse("--resume needs the job's name: add -n NAME");
   if (spec.rendezvous.start_port + tasks > 65535) {

@@ -13,6 +13,11 @@ std::string_view version() { return OARLOCK_VERSION; }
 
 bool is_lead_role(std::string_view name) { return name == "chief" || name == "master"; }
 
+int worker_count(const JobSpec& spec) {
+  const auto workers = std::ranges::find(spec.roles, "worker", &Role::name);
+  return workers != spec.roles.end() ? workers->count : 0;
+}
+
 int task_count(const JobSpec& spec) {
   int count = 0;
   for (const auto& role : spec.roles) count += role.count;

@@ -147,6 +147,8 @@ OARLOCK_ENUM(Spread, pack, spread)
 
 /// How long hosts that something else starts wait for each other, unless told otherwise.
 constexpr Seconds default_host_patience{600};
+/// How long a gang that may shrink waits for all of its hosts, unless told otherwise.
+constexpr Seconds default_shrink_patience{30};
 
 struct ClusterSpec {
   EngineKind engine = EngineKind::local;
@@ -154,6 +156,9 @@ struct ClusterSpec {
   std::string address;
   Spread placement = Spread::pack;
   int nodes = 1;
+  /// The least that the gang may shrink to. With both zero, it may not.
+  int min_nodes = 0;
+  int min_workers = 0;
   /// Nothing if node 0 is whichever host has the endpoint.
   std::optional<int> node_rank;
   /// Zero if the workers are counted in all.
@@ -163,9 +168,13 @@ struct ClusterSpec {
   int endpoint_port = 0;
   std::string local_address;
   std::string secret_file;
-  OARLOCK_FIELDS(engine, address, placement, nodes, node_rank, workers_per_node, endpoint_host,
-                 endpoint_port, local_address, secret_file)
+  OARLOCK_FIELDS(engine, address, placement, nodes, min_nodes, min_workers, node_rank,
+                 workers_per_node, endpoint_host, endpoint_port, local_address, secret_file)
 };
+
+inline bool may_shrink(const ClusterSpec& cluster) {
+  return cluster.min_nodes > 0 || cluster.min_workers > 0;
+}
 
 struct CodeSpec {
   /// The user's folder.
@@ -225,14 +234,15 @@ struct JobSpec {
   CodeSpec code;
   PackagesSpec packages;
   std::optional<Seconds> time_limit;
+  std::optional<Seconds> hang_timeout;
   std::map<std::string, std::string> labels;
   /// Submitted in ML Engine's form, and the members that this adds to TF_CONFIG.
   bool ml_engine = false;
   std::string tf_config_members;
-  OARLOCK_FIELDS(name, roles, label, framework, run, working_folder, python, environment, secret_variables,
-                 job_dir, grace, cold_start, gpu_visibility, rendezvous, output, tensorboard,
-                 reserve_timeout, owned, logdir, cluster, code, packages, time_limit, labels,
-                 ml_engine, tf_config_members)
+  OARLOCK_FIELDS(name, roles, label, framework, run, working_folder, python, environment,
+                 secret_variables, job_dir, grace, cold_start, gpu_visibility, rendezvous, output,
+                 tensorboard, reserve_timeout, owned, logdir, cluster, code, packages, time_limit,
+                 hang_timeout, labels, ml_engine, tf_config_members)
 };
 
 std::string_view version();
@@ -244,6 +254,7 @@ inline bool has_local_job_dir(const JobSpec& spec) {
 
 bool is_lead_role(std::string_view name);
 int task_count(const JobSpec& spec);
+int worker_count(const JobSpec& spec);
 
 /// Names become file names, so they hold only letters, digits, '.', '_' and '-'.
 bool is_valid_name(std::string_view name);

@@ -96,10 +96,11 @@ void set_framework(Draft& draft, Text text) {
 void set_nodes(Draft& draft, Text text) {
   constexpr int most_nodes = 10'000;
   const auto bounds = split(text, ':');
-  if (bounds.size() == 2 && bounds[0] != bounds[1]) {
-    refuse("Oarlock cannot honour a range, '{}'; give one number", text);
-  }
-  draft.spec.cluster.nodes = parse_count(bounds.size() == 2 ? bounds[0] : text, 1, most_nodes);
+  const bool is_range = bounds.size() == 2;
+  const int least = parse_count(is_range ? bounds[0] : text, 1, most_nodes);
+  ClusterSpec& cluster = draft.spec.cluster;
+  cluster.nodes = is_range ? parse_count(bounds[1], least, most_nodes) : least;
+  cluster.min_nodes = least < cluster.nodes ? least : 0;
 }
 
 void set_package_path(Draft& draft, Text text) {
@@ -148,6 +149,8 @@ constexpr auto options = std::to_array<Option>({
      d.role("worker").count = parse_count(v, 1, max_tasks_per_job);
      d.spec.cluster.workers_per_node = 0;
    }},
+  {"min-workers", 0, "N", tasks, "Go on with as few as this, if hosts are missing",
+   [](Draft& d, Text v) { d.spec.cluster.min_workers = parse_count(v, 1, max_tasks_per_job); }},
   {"ps", 'p', "N", tasks, "Parameter servers",
    [](Draft& d, Text v) { d.role("ps").count = parse_count(v, 0, max_tasks_per_job); }},
   {"role", 0, "NAME=COUNT[,cpus=C][,memory=M][,gpus=G]", tasks,
@@ -178,7 +181,7 @@ constexpr auto options = std::to_array<Option>({
    [](Draft& d, Text v) { d.spec.cluster.address = v; }},
   {"placement", 0, "pack|spread", where, "On Ray: as few nodes as possible (the default), or as many",
    [](Draft& d, Text v) { d.spec.cluster.placement = parse_enum<Spread>(v); }},
-  {"nnodes", 0, "N", where, "The number of hosts, each of which runs this command", set_nodes, torchrun},
+  {"nnodes", 0, "N|MIN:MAX", where, "The number of hosts, each of which runs this command", set_nodes, torchrun},
   {"node-rank", 0, "I", where, "This host's index (default: node 0 is the one that has the endpoint)",
    [](Draft& d, Text v) { d.spec.cluster.node_rank = parse_count(v, 0, max_tasks_per_job); }, torchrun},
   {"rdzv-endpoint", 0, "HOST:PORT", where, "Node 0's address",
@@ -197,7 +200,12 @@ constexpr auto options = std::to_array<Option>({
 
   {"max-restarts", 0, "N", ending, "Restart the gang after any failure, N times in all",
    [](Draft& d, Text v) { d.spec.run.max_restarts = parse_count(v, 0, 2'000'000'000); }, torchrun},
-  {"grace", 0, "TIME", ending, "Time between TERM and KILL (default 30s)",
+  {"hang-timeout", 0, "TIME", ending, "Count this long with no output, report or save as a fault",
+   [](Draft& d, Text v) {
+     d.spec.hang_timeout = parse_duration(v);
+     if (d.spec.hang_timeout == Seconds(0)) refuse("it must be above zero; leave it out for no limit");
+   }},
+  {"grace", 0, "TIME", ending, "Time to save after a preemption, and between TERM and KILL (default 30s)",
    [](Draft& d, Text v) { d.spec.grace = parse_duration(v); }},
   {"time-limit", 0, "TIME", ending, "Cancel the job this long after it began to run",
    [](Draft& d, Text v) { d.spec.time_limit = parse_duration(v); }},

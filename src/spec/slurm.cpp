@@ -34,7 +34,7 @@ std::vector<Setting> slurm_defaults(const std::map<std::string, std::string>& en
   const bool is_step = !tasks.empty() && tasks != "1" && variable("SLURM_PTY_PORT").empty() &&
                        variable("OARLOCK_JOB").empty();
   const std::string nodes = chosen("nnodes");
-  const bool spans_step = nodes.empty() || nodes == tasks || nodes == tasks + ":" + tasks;
+  const bool spans_step = nodes.empty() || nodes == tasks || nodes.ends_with(":" + tasks);
   if (!is_step || !spans_step || !chosen("standalone").empty() ||
       lower_case(chosen("engine")) == "ray") {
     return {};

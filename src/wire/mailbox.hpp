@@ -22,8 +22,6 @@ class Mailbox {
   /// For the agent. False if a record slipped in, so that it must look again.
   bool stop_looking();
 
-  std::atomic<uint32_t> should_stop;
-
  private:
   static constexpr size_t capacity = size_t{256} << 10;
 

@@ -62,6 +62,13 @@ struct RayFailed {
   OARLOCK_MESSAGE("ray_failed", round, reason, lasting, is_rays_word)
 };
 
-using FromRay = std::variant<GroupPending, GroupPlaced, RayFailed>;
+/// A node that holds a part of the group is being drained.
+struct NodeDraining {
+  int round = 0;
+  std::string address;
+  OARLOCK_MESSAGE("node_draining", round, address)
+};
+
+using FromRay = std::variant<GroupPending, GroupPlaced, RayFailed, NodeDraining>;
 
 }  // namespace oarlock::wire

@@ -45,6 +45,11 @@ struct Overflow {
   OARLOCK_MESSAGE("overflow")
 };
 
+/// Gets Done once the task's StopGate is no longer undecided.
+struct AwaitDecision {
+  OARLOCK_MESSAGE("await_decision")
+};
+
 /// Gets Done once the result is with the job.
 struct Returned {
   OARLOCK_MESSAGE("returned")
@@ -115,17 +120,18 @@ struct FetchDataset {
 };
 
 using FromTask = std::variant<Hello, Raised, TracebackPrinted, Serving, Join, Wake, Overflow,
-                              Returned, BeginSave, EndSave, SkipSave, Load, LoadFinished, JoinGroup,
-                              TakeShare, FetchDataset>;
+                              AwaitDecision, Returned, BeginSave, EndSave, SkipSave, Load,
+                              LoadFinished, JoinGroup, TakeShare, FetchDataset>;
 
-/// Carries the mailbox.
+/// Carries the mailbox, and the StopGates of the host's tasks.
 struct Welcome {
   Task task;
   int world_size = 0;
   std::string call_folder;
   int ranked_hosts = 0;
   std::map<std::string, std::string> datasets;
-  OARLOCK_MESSAGE("welcome", task, world_size, call_folder, ranked_hosts, datasets)
+  size_t gate = 0;
+  OARLOCK_MESSAGE("welcome", task, world_size, call_folder, ranked_hosts, datasets, gate)
 };
 
 /// Carries the slot's memory, unless the save is of a folder.

@@ -62,6 +62,8 @@ Session& Session::current() {
 Session::Session() : connection_(connect_as_task()) {
   identity_ = ask<wire::Welcome>(wire::Join{});
   mailbox_ = os::Mapping::shared(take_descriptor().get(), sizeof(wire::Mailbox));
+  gates_ =
+      os::Mapping::shared(take_descriptor().get(), (identity_.gate + 1) * sizeof(wire::StopGate));
 }
 
 void Session::tell(const wire::FromTask& message, std::string_view payload) {
@@ -90,7 +92,17 @@ int local_rank() { return Session::current().identity().task.local_rank; }
 int world_size() { return Session::current().identity().world_size; }
 std::string role() { return Session::current().identity().task.role; }
 int role_index() { return Session::current().identity().task.index; }
-bool should_stop() { return Session::current().mailbox().should_stop != 0; }
+
+bool should_stop() {
+  Session& session = Session::current();
+  wire::StopGate& gate = session.gate();
+  const uint64_t call = ++gate.calls;
+  uint64_t stop_at = 0;
+  while ((stop_at = gate.stop_at) == wire::StopGate::undecided) {
+    session.ask<wire::Done>(wire::AwaitDecision{});
+  }
+  return stop_at != wire::StopGate::never && call >= stop_at;
+}
 
 void report(const Metrics& metrics) {
   Session& session = Session::current();

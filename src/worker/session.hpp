@@ -5,6 +5,7 @@
 #include "os/memory.hpp"
 #include "wire/blocking_connection.hpp"
 #include "wire/mailbox.hpp"
+#include "wire/stop_gate.hpp"
 #include "wire/task_messages.hpp"
 
 namespace oarlock::worker {
@@ -23,6 +24,9 @@ class Session {
   const wire::Welcome& identity() const { return identity_; }
   wire::Mailbox& mailbox() const {
     return *reinterpret_cast<wire::Mailbox*>(mailbox_.bytes().data());
+  }
+  wire::StopGate& gate() const {
+    return reinterpret_cast<wire::StopGate*>(gates_.bytes().data())[identity_.gate];
   }
 
   void tell(const wire::FromTask& message, std::string_view payload = {});
@@ -50,6 +54,7 @@ class Session {
   wire::BlockingConnection connection_;
   wire::Welcome identity_;
   os::Mapping mailbox_;
+  os::Mapping gates_;
 };
 
 }  // namespace oarlock::worker

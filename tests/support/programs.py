@@ -95,3 +95,34 @@ def assert_summing_resumed(result, size):
         weights = [3 * weight + total for weight in weights]
     for rank, weight in enumerate(weights):
         assert result.lines(f"worker-{rank}")[-1] == f"from step 3 to weight {weight}"
+
+
+# Every rank saves its own step. A fresh start goes on until it is told to stop.
+YIELDING = """
+    import os, random, socket, time
+    import oarlock
+
+    state = oarlock.load_checkpoint_shard()
+    if state:
+        print(f"resumed from step {state['step']}")
+        raise SystemExit
+    step = 0
+    while not oarlock.should_stop():
+        step += 1
+        if step == 3:
+            print("training on", socket.gethostname())
+        time.sleep(random.uniform(0, 0.02))
+    oarlock.save_checkpoint_shard(step=step)
+    print(f"stopped at step {step}")
+"""
+
+
+def common_last_line(result, size, start):
+    """What follows `start` in the last such line, which must be the same in every rank."""
+    (rest,) = {
+        [line for line in result.lines(f"worker-{rank}") if line.startswith(start)][-1][
+            len(start) :
+        ]
+        for rank in range(size)
+    }
+    return rest

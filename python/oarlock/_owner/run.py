@@ -111,7 +111,8 @@ class Run:
         if outcome["state"] == "succeeded":
             return {task: self._reply(task, "result") for task in outcome["tasks"]}
         if outcome["state"] != "failed":
-            raise JobError(f"run {self.spec.number} of job {self._job.handle.name} was cancelled")
+            run = f"run {self.spec.number} of job {self._job.handle.name}"
+            raise JobError(f"{run} was {outcome['state']}")
         cause = outcome["failure"]["cause"]
         raised = cause["kind"] in ("error", "lost_peer") and self._reply(cause["task"], "raised")
         if raised:

@@ -6,11 +6,6 @@
 namespace oarlock::control {
 namespace {
 
-Symptom about(const State& state, int id) {
-  const Task& task = state.placement.tasks[id];
-  return {.task = task.name, .rank = task.rank, .host = state.placement.hosts[task.host].host.name};
-}
-
 std::string last_lines(const std::string& text) {
   constexpr size_t most = 5;
   auto lines = split(text, '\n');
@@ -24,6 +19,11 @@ std::string last_lines(const std::string& text) {
 }
 
 }  // namespace
+
+Symptom about(const State& state, int id) {
+  const Task& task = state.placement.tasks[id];
+  return {.task = task.name, .rank = task.rank, .host = state.placement.hosts[task.host].host.name};
+}
 
 Symptom symptom_of(const State& state, const TaskRaised& raised) {
   Symptom symptom = about(state, raised.task);
@@ -74,19 +74,7 @@ size_t choose_cause(State& state) {
   const auto& tasks = state.attempt.tasks;
   const auto ranks_end = tasks.begin() + state.placement.world_size;
   const auto leaver = std::ranges::find(tasks.begin(), ranks_end, true, &TaskStatus::finished);
-  if (worst->kind != FailureKind::lost_peer) return worst - symptoms.begin();
-  if (leaver == ranks_end) {
-    std::vector<std::string> silent;
-    for (const auto& task : state.placement.tasks) {
-      if (!tasks[task.id].gone && !tasks[task.id].symptom) silent.push_back(task.name);
-    }
-    if (!silent.empty()) {
-      worst->detail +=
-          fmt::format("{}It may have been waiting for {}, still running with no error.",
-                      worst->detail.ends_with('\n') ? "" : "\n", list_briefly(silent));
-    }
-    return worst - symptoms.begin();
-  }
+  if (worst->kind != FailureKind::lost_peer || leaver == ranks_end) return worst - symptoms.begin();
   Symptom left = about(state, static_cast<int>(leaver - tasks.begin()));
   left.kind = FailureKind::left_early;
   left.summary =

@@ -5,6 +5,8 @@
 // From what tasks did to whom to blame.
 namespace oarlock::control {
 
+/// With only its subject filled in.
+Symptom about(const State& state, int id);
 Symptom symptom_of(const State& state, const TaskRaised& raised);
 Symptom symptom_of(const State& state, const TaskExited& exited);
 

@@ -1,3 +1,5 @@
+#include <csignal>
+
 #include "control/machine/diagnosis.hpp"
 #include "control/machine/restart_policy.hpp"
 #include "control/machine/transition.hpp"
@@ -11,7 +13,7 @@ void Transition::on(Begin& /*begin*/) {
 }
 
 bool Transition::has_every_host() const {
-  return !state_.placement.hosts.empty() &&
+  return !state_.placement.hosts.empty() && !state_.misplaced &&
          state_.host_of_agent.size() == state_.placement.hosts.size();
 }
 
@@ -30,6 +32,7 @@ void Transition::on(Reserved& reserved) {
   if (in<Reserving>() == nullptr) return;
   state_.placement = place(state_.job.spec, std::move(reserved.allocations));
   state_.host_of_agent.clear();
+  state_.misplaced = false;
   for (const auto& host : state_.placement.hosts) {
     state_.host_of_agent.emplace(host.agent, state_.host_of_agent.size());
   }
@@ -70,11 +73,14 @@ void Transition::on(Cancel& cancel) {
     if (!state_.closing) return;
     // An owner that closes its job between runs has cancelled nothing.
     if (state_.job.state == JobState::reserving || !cancel.by_owner) {
-      state_.last_outcome = {.state = JobState::cancelled, .exit_code = cancel.exit_code};
+      state_.last_outcome = {.state = cancel.preempts ? JobState::preempted : JobState::cancelled,
+                             .exit_code = cancel.exit_code};
     }
     return end_job();
   }
   if (run.cancel_code) {
+    if (cancel.preempts) return;
+    if (in<Yielding>() != nullptr) return end_yielding();
     if (auto* stopping = in<Stopping>()) {
       *stopping = {.cause = stopping->cause};
       signal_tasks(true);
@@ -82,7 +88,10 @@ void Transition::on(Cancel& cancel) {
     return;
   }
   run.cancel_code = cancel.exit_code;
-  announce("cancelling", "asked to stop", false);
+  run.preempted = cancel.preempts;
+  announce(run.preempted ? "preempting" : "cancelling", "asked to stop", false);
+  if (run.preempted && in<Training>() != nullptr) return begin_yielding();
+  if (run.preempted && in<Yielding>() != nullptr) return;
   if (in<Reserving>() != nullptr) return end_run(std::nullopt);
   if (in<Diagnosing>() != nullptr) return stop_for_failure();
   if (in_attempt() && in<Stopping>() == nullptr) stop_attempt(std::nullopt);
@@ -91,7 +100,9 @@ void Transition::on(Cancel& cancel) {
 void Transition::end_attempt_if_clear() {
   if (!attempt_.busy_agents.empty()) return;
   const auto cause = std::get<Stopping>(state_.phase).cause;
-  if (!cause && !state_.run.cancel_code) {
+  if (attempt_.examination) end_examination();
+  update_straggler();
+  if (!cause && !state_.run.cancel_code && !attempt_.moving) {
     // A rank that only served was stopped, and so never returned.
     attempt_.rounds.stop_waiting();
     deliver_rounds();
@@ -109,11 +120,16 @@ void Transition::end_attempt_if_settled() {
   const auto cause = std::get<Settling>(state_.phase).cause;
   run.last_failure = cause ? std::optional(make_failure(state_, *cause)) : std::nullopt;
   attempt_.record.ended = now_;
-  if (const auto problem = close_saves(!cause && !run.cancel_code)) {
+  if (const auto problem = close_saves(!cause && !run.cancel_code && !attempt_.moving)) {
     run.last_failure = Failure{{.kind = FailureKind::checkpoint, .summary = *problem}};
   }
   attempt_.record.failure = run.last_failure;
   actions_.emplace_back(SaveAttempt{attempt_.record});
+  if (attempt_.moving && !run.cancel_code) {
+    if (can_move(run)) return proceed();
+    run.cancel_code = 128 + SIGTERM;
+    run.preempted = true;
+  }
   const auto count = run.last_failure && !run.cancel_code
                          ? restart_after(run, run.last_failure->cause)
                          : std::nullopt;
@@ -137,7 +153,7 @@ void Transition::end_run(std::optional<Failure> failure) {
   outcome = {
       .failure = std::move(failure), .restarts = run.restarts, .attempt = attempt_.record.number};
   if (run.cancel_code) {
-    outcome.state = JobState::cancelled;
+    outcome.state = run.preempted ? JobState::preempted : JobState::cancelled;
     outcome.exit_code = *run.cancel_code;
   } else if (outcome.failure) {
     outcome.state = JobState::failed;
@@ -152,7 +168,9 @@ void Transition::end_run(std::optional<Failure> failure) {
   if (std::exchange(run.active, false)) actions_.emplace_back(EndRun{outcome});
   if (!state_.job.spec.owned || state_.closing) return end_job();
   announce("run_ended", fmt::format("run {} {}", run.spec.number, name_of(outcome.state)), false);
-  if (in<Reserving>() == nullptr) state_.phase = Idle{};
+  if (in<Reserving>() != nullptr) return;
+  state_.phase = Idle{};
+  if (state_.misplaced) proceed();
 }
 
 void Transition::end_job() {

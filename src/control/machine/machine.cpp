@@ -18,12 +18,16 @@ std::optional<Time> next_deadline(const State& state) {
   const auto earliest = [](std::initializer_list<Deadline> times) {
     return std::ranges::min(times, {}, [](Deadline time) { return time.value_or(Time::max()); });
   };
-  const Deadline services = state.attempt.kill_services_at;
-  return std::visit(
+  const Attempt& attempt = state.attempt;
+  const Deadline services = attempt.kill_services_at;
+  const Deadline of_phase = std::visit(
       Overloaded{
           [](const Reserving&) { return Deadline(); }, [](const Idle&) { return Deadline(); },
           [](const Choosing&) { return Deadline(); }, [](const Preparing&) { return Deadline(); },
-          [&](const Training&) { return state.attempt.rounds.deadline(); },
+          [&](const Training&) {
+            return earliest({attempt.rounds.deadline(), attempt.silence.review_at});
+          },
+          [](const Yielding& phase) { return Deadline(phase.deadline); },
           [&](const Evaluating& phase) { return earliest({services, phase.deadline}); },
           [&](const Diagnosing& phase) { return earliest({services, phase.deadline}); },
           [&](const Stopping& phase) {
@@ -31,6 +35,7 @@ std::optional<Time> next_deadline(const State& state) {
           },
           [](const Settling&) { return Deadline(); }, [](const Ended&) { return Deadline(); }},
       state.phase);
+  return attempt.examination ? earliest({of_phase, attempt.examination->deadline}) : of_phase;
 }
 
 std::string_view phase_name(const State& state) {
@@ -39,6 +44,7 @@ std::string_view phase_name(const State& state) {
           [](const Reserving&) { return "reserving"; }, [](const Idle&) { return "idle"; },
           [](const Choosing&) { return "checking the checkpoint"; },
           [](const Preparing&) { return "starting"; }, [](const Training&) { return "running"; },
+          [](const Yielding&) { return "yielding"; },
           [](const Evaluating&) { return "evaluating"; },
           [](const Diagnosing&) { return "failing"; }, [](const Stopping&) { return "stopping"; },
           [](const Settling&) { return "saving"; }, [](const Ended&) { return "ended"; }},
@@ -98,6 +104,10 @@ void Transition::on(Heard& heard) {
                                  tasks[news.task].host == host->second;
           if (!is_theirs || in<Preparing>() != nullptr) return;
           // A save outlives its task, and a task's children may still be calling.
+          if (!std::is_same_v<decltype(news), const StackTaken&> &&
+              !std::is_same_v<decltype(news), const TaskAwaited&>) {
+            note_sign_of_life();
+          }
           if (
               requires { news.save; } || requires { news.request; } ||
               !attempt_.tasks[news.task].gone) {
@@ -139,6 +149,7 @@ void Transition::start_tasks(int master_port) {
                        .cluster = attempt_.record.cluster}}});
   actions_.emplace_back(SaveAttempt{attempt_.record});
   state_.phase = Training{};
+  note_sign_of_life();
 }
 
 void Transition::hear(int agent, const SetupFailed& failed) {
@@ -184,7 +195,12 @@ void Transition::on(HostLost& lost) {
                  std::nullopt);
   }
   if (stopping != nullptr) return end_attempt_if_clear();
-  if (matters) return stop_for_failure();
+  // Ranks that have been told to stop may yet save without the host.
+  const auto* yielding = in<Yielding>();
+  if (yielding != nullptr && yielding->awaited_agents.contains(lost.agent)) {
+    return matters ? end_yielding() : hear(lost.agent, CallsCounted{.request = yielding->request});
+  }
+  if (matters && yielding == nullptr) return stop_for_failure();
   check_progress();
 }
 
@@ -193,10 +209,20 @@ void Transition::on(Tick& /*tick*/) {
     return time && *time <= now_ && std::exchange(time, std::nullopt);
   };
   if (passed(attempt_.kill_services_at)) kill_services();
+  if (attempt_.examination && attempt_.examination->deadline <= now_) end_examination();
   if (in<Training>() != nullptr) {
+    if (passed(attempt_.silence.review_at)) review_silence();
     deliver_rounds();
+  } else if (const auto* yielding = in<Yielding>()) {
+    if (yielding->deadline > now_) return;
+    announce("grace_over",
+             fmt::format("stopping {}, still running after the --grace of {}",
+                         list_briefly(names_still_running(state_)),
+                         format_duration(state_.job.spec.grace)),
+             true);
+    end_yielding();
   } else if (const auto* diagnosing = in<Diagnosing>()) {
-    if (diagnosing->deadline <= now_) stop_for_failure();
+    if (diagnosing->deadline <= now_) examine_or_stop_for_failure();
   } else if (const auto* evaluating = in<Evaluating>()) {
     if (evaluating->deadline > now_) return;
     announce("evaluator_stopped",

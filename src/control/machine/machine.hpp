@@ -25,7 +25,17 @@ struct Cancel {
   int exit_code = 0;
   bool ends_job = true;
   bool by_owner = false;
+  /// The ranks get to save first, and a second such request changes nothing.
+  bool preempts = false;
 };
+/// The engine wants to place the gang again.
+struct Move {
+  std::string reason;
+  /// A host is about to go. If not, there is only more room.
+  bool urgent = false;
+};
+struct Printed {};
+struct StacksWanted {};
 struct StartRun {
   RunSpec spec;
 };
@@ -53,8 +63,8 @@ struct CommitEnded {
 /// The time that next_deadline() named has come. Harmless at any other time.
 struct Tick {};
 
-using Event = std::variant<Begin, Reserved, ReserveRefused, Heard, HostLost, Cancel, StartRun,
-                           Reported, CheckpointFound, CommitEnded, Tick>;
+using Event = std::variant<Begin, Reserved, ReserveRefused, Heard, HostLost, Cancel, Move, Printed,
+                           StacksWanted, StartRun, Reported, CheckpointFound, CommitEnded, Tick>;
 
 struct Reserve {};
 struct Send {
@@ -96,6 +106,10 @@ struct OpenReports {};
 struct ResumeReports {
   int64_t step = 0;
 };
+/// Answers StacksWanted too. Nothing if no task is running.
+struct SaveStacks {
+  std::optional<StackReport> report;
+};
 struct ShowReserved {};
 struct ShowCheckpoint {
   CheckpointRef checkpoint;
@@ -107,9 +121,10 @@ struct EndJob {
   Outcome outcome;
 };
 
-using Action = std::variant<Reserve, Send, SendToAll, SaveJob, SaveAttempt, SaveAttemptSoon,
-                            Announce, FindCheckpoint, Commit, Discard, Prune, OpenReports,
-                            ResumeReports, ShowReserved, ShowCheckpoint, Round, EndRun, EndJob>;
+using Action =
+    std::variant<Reserve, Send, SendToAll, SaveJob, SaveAttempt, SaveAttemptSoon, Announce,
+                 FindCheckpoint, Commit, Discard, Prune, OpenReports, ResumeReports, SaveStacks,
+                 ShowReserved, ShowCheckpoint, Round, EndRun, EndJob>;
 
 /// Events of an earlier attempt, of an agent that is gone, and repeats are all dropped.
 std::vector<Action> step(State& state, Event event, Time now);

@@ -3,10 +3,11 @@
 namespace oarlock::control {
 
 void Transition::on(Reported& reported) {
-  if (!in_attempt() || reported.attempt != attempt_.record.number ||
-      reported.task >= state_.placement.world_size) {
-    return;
-  }
+  if (!in_attempt() || reported.attempt != attempt_.record.number) return;
+  note_sign_of_life();
+  if (reported.task >= state_.placement.world_size) return;
+  for (const auto& report : reported.reports) attempt_.pace.add(reported.task, report.time);
+  if (attempt_.pace.is_worth_a_look(now_)) update_straggler();
   if (const auto failed_at = std::exchange(attempt_.recovering_since, std::nullopt)) {
     announce("recovered",
              fmt::format("recovered in {}, from the failure to the next report",
@@ -24,6 +25,26 @@ void Transition::on(Reported& reported) {
     }
   }
   deliver_rounds();
+}
+
+void Transition::hear(const TaskAwaited& awaited) {
+  const std::string& name = state_.placement.tasks[awaited.task].name;
+  if (awaited.percent > 0) {
+    attempt_.awaited = {
+        name, fmt::format("kept the other ranks waiting in collectives for {}% of the time",
+                          awaited.percent)};
+  } else if (attempt_.awaited && attempt_.awaited->task == name) {
+    attempt_.awaited.reset();
+  }
+  update_straggler();
+}
+
+void Transition::update_straggler() {
+  const auto found =
+      attempt_.awaited ? attempt_.awaited : attempt_.pace.straggler(state_.placement);
+  if (std::exchange(attempt_.record.straggler, found) != found) {
+    actions_.emplace_back(SaveAttemptSoon{});
+  }
 }
 
 // The names, and whole seconds, are Ray SGD's. The program's own values win.

@@ -13,10 +13,14 @@ std::optional<std::string> within(int made, int allowed, std::string_view note =
 
 bool is_fault(FailureKind kind) {
   return kind == FailureKind::lost_host || kind == FailureKind::out_of_memory ||
-         kind == FailureKind::signal || kind == FailureKind::vanished;
+         kind == FailureKind::signal || kind == FailureKind::hang || kind == FailureKind::vanished;
 }
 
 }  // namespace
+
+bool can_move(const Run& run) {
+  return calls_function(run.spec) || run.loads_checkpoints || run.spec.max_restarts > 0;
+}
 
 std::optional<std::string> restart_after(const Run& run, const Symptom& cause) {
   const RunSpec& spec = run.spec;

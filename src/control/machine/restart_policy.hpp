@@ -7,4 +7,7 @@ namespace oarlock::control {
 /// If the run should restart after this failure, how the restart is counted: "1 of 3".
 std::optional<std::string> restart_after(const Run& run, const Symptom& cause);
 
+/// Whether the program is one that can be stopped and started again, when nothing has failed.
+bool can_move(const Run& run);
+
 }  // namespace oarlock::control

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "control/machine/pace.hpp"
 #include "control/machine/rounds.hpp"
 #include "control/machine/saves.hpp"
 
@@ -30,6 +31,23 @@ struct Readers {
   std::optional<std::pair<std::string, int>> start;
 };
 
+/// Tasks have been asked for their stacks.
+struct Examination {
+  int request = 0;
+  Time deadline;
+  std::set<int> awaited;
+  std::map<int, Stack> stacks;
+};
+
+/// How long the attempt has gone without output, a report or a save.
+struct Silence {
+  Time since;
+  /// When to look at it again. Signs of life do not move this, so that they cost no timer.
+  std::optional<Time> review_at;
+  /// Whether its stacks have been saved.
+  bool noted = false;
+};
+
 struct Attempt {
   AttemptRecord record;
   std::vector<TaskStatus> tasks;
@@ -56,6 +74,14 @@ struct Attempt {
   std::optional<Time> failed_at;
   /// When the attempt before failed, until this one reports.
   std::optional<Time> recovering_since;
+  Silence silence;
+  bool warned_of_silence = false;
+  std::optional<Examination> examination;
+  Pace pace;
+  /// What the collectives show, which is better evidence than the pace.
+  std::optional<Straggler> awaited;
+  /// It is being stopped so that the gang can be placed again.
+  bool moving = false;
 };
 
 /// The engine is looking for room.
@@ -75,6 +101,17 @@ struct Preparing {
 
 struct Training {};
 
+/// The ranks are to save and leave, for a preemption or a move.
+struct Yielding {
+  Time deadline;
+  int request = 0;
+  /// Until these have answered, should_stop() has not turned.
+  std::set<int> awaited_agents;
+  uint64_t calls = 0;
+  /// The tasks before this one have nothing more to save.
+  int first_busy = 0;
+};
+
 /// Training is over, and evaluators are finishing.
 struct Evaluating {
   Time deadline;
@@ -83,6 +120,8 @@ struct Evaluating {
 /// Something has failed, and the others may still have something to say about why.
 struct Diagnosing {
   Time deadline;
+  /// Whether the ranks that said nothing have been asked for their stacks.
+  bool examined = false;
 };
 
 struct Stopping {
@@ -101,8 +140,8 @@ struct Settling {
 
 struct Ended {};
 
-using Phase = std::variant<Reserving, Idle, Choosing, Preparing, Training, Evaluating, Diagnosing,
-                           Stopping, Settling, Ended>;
+using Phase = std::variant<Reserving, Idle, Choosing, Preparing, Training, Yielding, Evaluating,
+                           Diagnosing, Stopping, Settling, Ended>;
 
 /// What lasts from one attempt of a run to the next.
 struct Run {
@@ -112,6 +151,7 @@ struct Run {
   int restarts_without_checkpoint = 0;
   /// Set once the user has asked to stop.
   std::optional<int> cancel_code;
+  bool preempted = false;
   std::optional<Failure> last_failure;
   /// Its own, oldest first.
   std::vector<CheckpointRef> checkpoints;
@@ -132,6 +172,10 @@ struct State {
   Run run;
   Attempt attempt;
   int next_attempt = 0;
+  /// Numbers the questions put to agents, so that a late answer is known as one.
+  int requests = 0;
+  /// The next attempt needs a new placement, though no host is lost.
+  bool misplaced = false;
   /// The job is to end with this run.
   bool closing = false;
   Outcome last_outcome;

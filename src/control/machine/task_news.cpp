@@ -110,6 +110,10 @@ void Transition::mark_gone(int task) {
   status.gone = true;
   ++attempt_.gone;
   attempt_.spared.erase(task);
+  if (auto& examination = attempt_.examination;
+      examination && examination->awaited.erase(task) > 0 && examination->awaited.empty()) {
+    examination->deadline = now_;
+  }
   if (status.finished) return;
   attempt_.silent -= status.symptom ? 0 : 1;
   attempt_.evaluators_running -= state_.placement.tasks[task].duty == Duty::evaluator ? 1 : 0;
@@ -134,11 +138,15 @@ void Transition::note_symptom(Symptom symptom, std::optional<int> task) {
     }
     return;
   }
+  // One rank may leave with any code while another is still saving.
+  if (in<Yielding>() != nullptr) return;
   const Time deadline =
       now_ + (kind >= FailureKind::mismatch ? wait_among_victims : wait_once_cause_is_known);
-  const auto* diagnosing = in<Diagnosing>();
-  state_.phase =
-      Diagnosing{diagnosing != nullptr ? std::min(diagnosing->deadline, deadline) : deadline};
+  if (auto* diagnosing = in<Diagnosing>()) {
+    diagnosing->deadline = std::min(diagnosing->deadline, deadline);
+  } else {
+    state_.phase = Diagnosing{deadline};
+  }
 }
 
 bool Transition::training_is_over() const {
@@ -149,6 +157,20 @@ bool Transition::training_is_over() const {
 void Transition::check_progress() {
   if (in<Training>() != nullptr) {
     if (training_is_over() || std::cmp_equal(attempt_.gone, attempt_.tasks.size())) end_training();
+  } else if (auto* yielding = in<Yielding>()) {
+    if (!yielding->awaited_agents.empty()) return;
+    const auto is_busy = [&](int task) {
+      const TaskStatus& status = attempt_.tasks[task];
+      return state_.placement.tasks[task].duty != Duty::service &&
+             !(status.gone || status.finished || status.serving || status.symptom);
+    };
+    while (std::cmp_less(yielding->first_busy, attempt_.tasks.size()) &&
+           !is_busy(yielding->first_busy)) {
+      ++yielding->first_busy;
+    }
+    const bool lead_has_ended_it = training_is_over() && attempt_.evaluators_running == 0;
+    if (lead_has_ended_it || std::cmp_equal(yielding->first_busy, attempt_.tasks.size()))
+      end_yielding();
   } else if (in<Diagnosing>() != nullptr) {
     // Servers may notice that the lead has left before its exit is known.
     if (attempt_.only_lost_peers && training_is_over()) {

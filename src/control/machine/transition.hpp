@@ -83,7 +83,28 @@ class Transition {
   void require_shares(int task);
   void fail_for_share(int task, std::string summary);
 
+  // yielding.cpp: letting the ranks save before they are stopped.
+  void on(Move& move);
+  void hear(int agent, const CallsCounted& counted);
+  void begin_yielding();
+  void end_yielding();
+
+  // hangs.cpp: silence, and stacks.
+  void on(Printed& printed);
+  void on(StacksWanted& wanted);
+  void hear(const StackTaken& taken);
+  void note_sign_of_life();
+  void review_silence();
+  void examine();
+  void end_examination();
+  void judge_silence(const StackReport& report);
+  void note_hang(const StackReport& report, std::string summary, const std::string& preface = "");
+  void examine_or_stop_for_failure();
+  void judge_victims(const StackReport& report);
+
   // report_news.cpp
+  void hear(const TaskAwaited& awaited);
+  void update_straggler();
   void on(Reported& reported);
   void add_automatic_metrics(int task, Report& report);
   void note_save_for_rounds(int task);

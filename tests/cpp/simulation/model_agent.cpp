@@ -60,6 +60,7 @@ void ModelAgent::obey(const Prepare& plan) {
   attempt_ = plan.attempt;
   calls_function_ = calls_function(plan.run);
   clearing_ = training_over_ = false;
+  stop_at_ = 0;
   for (const auto& task : plan.tasks) processes_[task.id] = {task};
   tell(Prepared{attempt_, std::vector(plan.tasks.size(), 1000), processes_.contains(0) ? 999 : 0});
 }
@@ -82,7 +83,8 @@ void ModelAgent::obey(const Stop& stop) {
     if (std::ranges::count(stop.spared, id) > 0) continue;
     if (process.life == Life::unborn) process.life = Life::reaped;
     if (process.life >= Life::dead) continue;
-    require(!process.asked_at || world_.now() - *process.asked_at < longest_load,
+    require(!process.asked_at || world_.now() - *process.asked_at < longest_load ||
+                world_.referee.has_hung(),
             "a load was never answered");
     if (stop.force) {
       process.signalled = true;
@@ -131,6 +133,32 @@ void ModelAgent::obey(const TrainingOver& /*over*/) {
   training_over_ = true;
   for (auto& [id, process] : processes_) {
     if (process.task.duty == Duty::evaluator && process.calls.empty()) go_on(process);
+  }
+}
+
+void ModelAgent::obey(const CountCalls& count) {
+  stop_at_.reset();
+  CallsCounted counted{attempt_, count.request};
+  for (const auto& [id, process] : processes_)
+    counted.calls = std::max(counted.calls, process.stop_calls);
+  tell(counted);
+}
+
+void ModelAgent::obey(const StopAt& stop) {
+  stop_at_ = stop.call;
+  if (stop.call > 0) obey(TrainingOver{});
+  for (auto& [id, process] : processes_) {
+    if (std::exchange(process.awaits_decision, false) && process.life == Life::running) {
+      heed_should_stop(process);
+    }
+  }
+}
+
+void ModelAgent::obey(const TakeStacks& take) {
+  for (const auto& [id, process] : processes_) {
+    // A frozen task, or one that is on its way out, does not answer.
+    if (process.life != Life::running || world_.dice.one_in(8)) continue;
+    tell(StackTaken{attempt_, id, take.request, {Activity::waiting}});
   }
 }
 

@@ -33,6 +33,8 @@ class ModelAgent {
     std::deque<std::function<void()>> calls;
     std::map<SaveForm, int64_t> saves;
     int64_t reports = 0;
+    uint64_t stop_calls = 0;
+    bool awaits_decision = false;
     std::optional<Time> asked_at;
     bool serving = false;
     bool save_failed = false;
@@ -44,6 +46,9 @@ class ModelAgent {
   void obey(const Start& start);
   void obey(const Stop& stop);
   void obey(const TrainingOver& over);
+  void obey(const CountCalls& count);
+  void obey(const StopAt& stop);
+  void obey(const TakeStacks& take);
   void obey(const CheckpointGiven& given);
   void obey(const SaveFailed& failed);
   void terminate(Process& process);
@@ -59,6 +64,7 @@ class ModelAgent {
   void go_on(Process& process);
   bool crashes(Process& process);
   void report(Process& process);
+  void heed_should_stop(Process& process);
   void save(Process& process, SaveForm form);
   void ask(Process& process, bool only_wait);
   void meet_failed_save(Process& process);
@@ -76,6 +82,8 @@ class ModelAgent {
   bool calls_function_ = false;
   bool clearing_ = false;
   bool training_over_ = false;
+  /// Nothing while it is undecided.
+  std::optional<uint64_t> stop_at_;
   int writes_ = 0;
   std::map<int, Process> processes_;
   int last_request_ = 0;

@@ -33,6 +33,11 @@ void ModelAgent::write_program(Process& process) {
       }
       if (step.waits) calls.emplace_back([this, &process] { ask(process, true); });
       if (step.loads) calls.emplace_back(load);
+      if (!scenario.calls_should_stop) continue;
+      calls.emplace_back([this, &process] {
+        ++process.stop_calls;
+        heed_should_stop(process);
+      });
     }
     calls.emplace_back([this, &process] { finish(process); });
   }
@@ -41,6 +46,9 @@ void ModelAgent::write_program(Process& process) {
 void ModelAgent::go_on(Process& process) {
   later(world_.dice.delay(Seconds(0.5)), [this, &process] {
     if (process.life != Life::running || process.asked_at || crashes(process)) return;
+    if (process.task.rank == 0 && world_.strikes(Fault::hang, crash_odds)) {
+      return world_.referee.note_hang();
+    }
     if (!process.calls.empty()) {
       const auto call = std::move(process.calls.front());
       process.calls.pop_front();
@@ -93,6 +101,14 @@ void ModelAgent::lose_peer(bool only_servers) {
 void ModelAgent::report(Process& process) {
   send(control::Reported{attempt_, process.task.id, {{world_.now(), ++process.reports}}});
   go_on(process);
+}
+
+void ModelAgent::heed_should_stop(Process& process) {
+  process.awaits_decision = !stop_at_;
+  if (!stop_at_) return;
+  const bool stops = *stop_at_ > 0 && process.stop_calls >= *stop_at_;
+  world_.referee.note_should_stop(attempt_, process.stop_calls, stops);
+  stops ? finish(process) : go_on(process);
 }
 
 void ModelAgent::save(Process& process, SaveForm form) {

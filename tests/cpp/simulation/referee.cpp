@@ -24,6 +24,13 @@ void Referee::note_at_rest(const Task& task, bool finished) {
   attempt_.lead_finished |= finished && task.rank == 0;
 }
 
+void Referee::note_should_stop(int attempt, uint64_t call, bool answer) {
+  if (attempt != attempt_.number) return;
+  require(attempt_.should_stop.try_emplace(call, answer).first->second == answer,
+          "ranks got different answers from the same call to should_stop()");
+  attempt_.stopped_early |= answer;
+}
+
 bool Referee::is_stale(const Event& event) const {
   if (const auto* heard = std::get_if<Heard>(&event)) {
     const int attempt = std::visit([](const auto& news) { return news.attempt; }, heard->news);
@@ -40,7 +47,12 @@ void Referee::see(const Event& event) {
                         [&](const CommitEnded& ended) { see_commit(ended); },
                         [&](const Reported& reported) { attempt_.reporters.insert(reported.task); },
                         [&](const StartRun& start) { run_ = {start.spec, true}; },
-                        [&](const Cancel&) { run_.cancelled = true; },
+                        [&](const Cancel& cancel) {
+                          if (!std::exchange(run_.cancelled, true))
+                            run_.preempted = cancel.preempts;
+                        },
+                        [&](const Move&) { attempt_.may_move = true; },
+                        [&](const Reserved&) { move_is_due_ = false; },
                         [&](const ReserveRefused&) { run_.refused = true; },
                         [&](const HostLost& lost) {
                           lost_.insert(lost.agent);
@@ -76,11 +88,22 @@ void Referee::begin_attempt(int number) {
   require(occupied_.empty(), "two attempts are alive");
   require(run_.active && !run_.cancelled, "an attempt began that nobody wants");
   check_saves_are_over();
+  require(!move_is_due_, "an attempt began on hosts that the gang was to leave");
   if (run_.attempts++ > 0) {
-    require(std::exchange(run_.restart_is_due, false), "the policy allows no restart");
-    ++run_.restarts_since_commit;
+    require(attempt_.restart_announced || attempt_.may_move, "an attempt began for no reason");
   }
+  run_.restart_is_due = false;
   attempt_ = {.number = number, .start = newest_[run_.spec.number]};
+}
+
+void Referee::check(const Announce& announce) {
+  move_is_due_ |= announce.kind == "moving";
+  if (announce.kind != "restarting") return;
+  require(run_.restart_is_due, "the policy allows no restart");
+  require(!attempt_.stopped_early, "a move used up a restart");
+  attempt_.restart_announced = true;
+  ++run_.restarts;
+  ++run_.restarts_since_commit;
 }
 
 void Referee::check(const SaveAttempt& save) {
@@ -90,17 +113,20 @@ void Referee::check(const SaveAttempt& save) {
   require(!std::exchange(attempt_.ended, true), "an attempt ended twice");
   if (!record.failure || run_.cancelled) return;
   const Symptom& cause = record.failure->cause;
-  require(attempt_.culprits.contains({cause.kind, cause.task.empty() ? cause.host : cause.task}),
-          "the blame fell on something that was not the cause");
+  require(
+      cause.kind == FailureKind::hang
+          ? attempt_.has_hung
+          : attempt_.culprits.contains({cause.kind, cause.task.empty() ? cause.host : cause.task}),
+      "the blame fell on something that was not the cause");
   run_.restart_is_due = deserves_restart(cause.kind);
 }
 
 bool Referee::deserves_restart(FailureKind kind) {
   const RunSpec& spec = run_.spec;
   if (kind == FailureKind::setup || kind == FailureKind::checkpoint) return false;
-  if (spec.max_restarts) return run_.attempts <= *spec.max_restarts;
+  if (spec.max_restarts) return run_.restarts < *spec.max_restarts;
   if (kind == FailureKind::error && !spec.retry_exceptions) return false;
-  if (spec.max_retries) return run_.attempts <= *spec.max_retries;
+  if (spec.max_retries) return run_.restarts < *spec.max_retries;
   return run_.restarts_since_commit < 3 &&
          (calls_function(spec) || (run_.has_loaded && !newest_[spec.number].empty()));
 }
@@ -119,15 +145,20 @@ void Referee::check(const EndRun& end) {
   require(occupied_.empty(), "a run ended with tasks alive");
   check_saves_are_over();
   const JobState state = end.outcome.state;
-  require((state == JobState::cancelled) == run_.cancelled, "a cancel was missed, or made up");
+  require((state == JobState::cancelled) == (run_.cancelled && !run_.preempted) ||
+              (state == JobState::preempted && attempt_.may_move),
+          "a cancel was missed, or made up");
+  require(state == JobState::preempted ? run_.preempted || attempt_.may_move : !run_.preempted,
+          "a preemption was missed, or made up");
   require((state == JobState::succeeded) == (end.outcome.exit_code == 0), "a wrong exit code");
-  require(!run_.restart_is_due || run_.cancelled || run_.refused, "the policy asks for a restart");
+  require(!run_.restart_is_due || run_.cancelled || run_.refused || state == JobState::preempted,
+          "the policy asks for a restart");
   if (state == JobState::succeeded) check_success();
 }
 
 void Referee::check_success() {
   const bool all = run_.spec.until == Until::all;
-  require(run_.attempts > 0 && attempt_.lead_finished &&
+  require(run_.attempts > 0 && attempt_.lead_finished && !attempt_.stopped_early &&
               (!all || attempt_.at_rest.size() == world_size_),
           "the run succeeded though training had not ended");
   check_last_save();

@@ -21,9 +21,12 @@ class Referee {
   /// `subject` names a task or a host.
   void note_culprit(FailureKind kind, const std::string& subject);
   void note_at_rest(const Task& task, bool finished);
+  void note_hang() { attempt_.has_hung = true; }
+  void note_should_stop(int attempt, uint64_t call, bool answer);
   /// The host has no process left.
   void note_vacated(int agent) { occupied_.erase(agent); }
 
+  bool has_hung() const { return attempt_.has_hung; }
   bool job_has_ended() const { return ended_; }
   bool knows_of_loss(int agent) const { return lost_.contains(agent); }
   bool is_stale(const control::Event& event) const;
@@ -51,15 +54,22 @@ class Referee {
     std::map<int, std::string> in_use;
     std::set<int> reporters;
     int64_t rounds = 0;
+    std::map<uint64_t, bool> should_stop;
+    bool stopped_early = false;
+    bool has_hung = false;
+    bool may_move = false;
+    bool restart_announced = false;
     bool ended = false;
   };
   struct RunFacts {
     RunSpec spec;
     bool active = false;
     bool cancelled = false;
+    bool preempted = false;
     bool refused = false;
     bool has_loaded = false;
     int attempts = 0;
+    int restarts = 0;
     int restarts_since_commit = 0;
     bool restart_is_due = false;
   };
@@ -67,6 +77,7 @@ class Referee {
   // referee.cpp: attempts, runs and rounds.
   void check(const control::Send& send);
   void check(const control::SaveAttempt& save);
+  void check(const control::Announce& announce);
   void check(const Round& round);
   void check(const control::EndRun& end);
   void check(const control::EndJob& end);
@@ -93,6 +104,8 @@ class Referee {
   std::map<int, std::string> newest_;
   std::set<int> occupied_;
   std::set<int> lost_;
+  /// A move was asked for, and the gang has not been placed since.
+  bool move_is_due_ = false;
   bool ended_ = false;
 };
 

@@ -64,12 +64,14 @@ Scenario draw_scenario(Dice& dice) {
 
   scenario.workers_serve = dice.one_in(6);
   scenario.loads_at_start = !dice.one_in(4);
+  scenario.calls_should_stop = dice.one_in(2);
   scenario.survives_failed_saves = dice.one_in(2);
   scenario.steps = draw_steps(dice, scenario.workers_serve);
   // With all faults at once, few jobs would live long enough to meet the late ones.
   for (auto fault = Fault{}; !name_of(fault).empty(); fault = Fault(static_cast<int>(fault) + 1)) {
     if (dice.one_in(3)) scenario.faults.insert(fault);
   }
+  if (scenario.faults.contains(Fault::hang)) spec.hang_timeout = Seconds(dice.one_in(2) ? 45 : 900);
   return scenario;
 }
 

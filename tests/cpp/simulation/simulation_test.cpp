@@ -43,7 +43,8 @@ TEST(Simulation, KeepsItsInvariants) {
   for (auto fault = Fault{}; !name_of(fault).empty(); fault = Fault(static_cast<int>(fault) + 1)) {
     EXPECT_GE(tally[std::string(name_of(fault))], 10) << name_of(fault);
   }
-  for (const char* outcome : {"succeeded", "failed", "cancelled", "restarted", "pruned"}) {
+  for (const char* outcome :
+       {"succeeded", "failed", "cancelled", "preempted", "restarted", "pruned"}) {
     EXPECT_GE(tally[outcome], 100) << outcome;
   }
 }

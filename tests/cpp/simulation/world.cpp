@@ -119,6 +119,9 @@ void World::inject_later() {
       const bool by_owner = scenario.spec.owned && dice.one_in(2);
       deliver(Cancel{130, !by_owner, by_owner});
     }
+    if (strikes(Fault::preemption, 8)) deliver(Cancel{.exit_code = 143, .preempts = true});
+    if (strikes(Fault::move, 5)) handle(Move{"a node is draining", dice.one_in(2)});
+    if (dice.one_in(8)) handle(StacksWanted{});
     if (agents_.empty()) return;
     ModelAgent& agent = agents_[dice.below(agents_.size())];
     if (agent.is_alive() && strikes(Fault::lost_host, 4)) agent.die();

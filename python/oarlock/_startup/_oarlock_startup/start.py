@@ -8,6 +8,7 @@ import sys
 from .agent_link import AgentLink
 from .frameworks import adjust_frameworks
 from .import_watch import ImportWatch
+from .stacks import offer_stacks
 from .uncaught import report_uncaught_exceptions
 
 _HOOK_FOLDER = os.path.dirname(os.path.dirname(__file__))
@@ -26,6 +27,7 @@ def start() -> None:
     # The agent's way to keep the working folder off sys.path; the program's own children need not.
     if os.environ.get("PYTHONSAFEPATH") == "oarlock":
         del os.environ["PYTHONSAFEPATH"]
+    offer_stacks()
     agent = AgentLink()
     adjust_frameworks(watch, agent)
     watch.notice_loaded_modules()
