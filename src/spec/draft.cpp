@@ -14,12 +14,24 @@ Duty duty_of(std::string_view role, std::optional<Framework> framework) {
   return role == "evaluator" ? Duty::evaluator : Duty::ranked;
 }
 
+// MXNet's servers and workers find each other through exactly one scheduler.
+void add_mxnet_scheduler(Draft& draft) {
+  const bool has_servers = std::ranges::any_of(draft.roles, [](const DraftRole& role) {
+    return role.count > 0 && (role.name == "server" || role.name == "ps");
+  });
+  int& schedulers = draft.role("scheduler").count;
+  if (schedulers > 1) refuse("an MXNet job has one scheduler, not {}", schedulers);
+  if (schedulers == 1 && !has_servers) refuse("an MXNet scheduler needs servers: add -p N");
+  schedulers = has_servers ? 1 : 0;
+}
+
 std::vector<Role> finish_roles(Draft& draft) {
   ClusterSpec& cluster = draft.spec.cluster;
   if (draft.roles.empty()) cluster.workers_per_node = 1;
   if (cluster.workers_per_node > 0) {
     draft.role("worker").count = cluster.workers_per_node * cluster.nodes;
   }
+  if (draft.spec.framework == Framework::mxnet) add_mxnet_scheduler(draft);
   std::vector<Role> roles;
   int leads = 0;
   for (const auto& wanted : draft.roles) {

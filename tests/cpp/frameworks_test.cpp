@@ -85,6 +85,9 @@ TEST(LostPeers, AreKnownByTheirTransportsWords) {
            "torch.distributed.DistBackendError: NCCL communicator was aborted on rank 1.",
            "[Rank 0] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=3)",
            "tensorflow.python.framework.errors_impl.UnavailableError: Graph execution error:",
+           "UNAVAILABLE: The following tasks are unhealthy (stopped sending heartbeats):",
+           "Error reported from /job:worker/task:1: out of range",
+           "Terminating process because the JAX distributed service detected fatal errors.",
            R"(:{"grpc_message":"Socket closed","grpc_status":14})",
            "RuntimeError: [gloo/pair.cc:534] Connection closed by peer\n\nThe above exception was "
            "the direct cause of the following exception:\n\nTrainingError: step 3 failed"}) {
