@@ -137,3 +137,35 @@ def test_stale_attempt_cannot_commit(hosts):
     (new.disk / "home/go").touch()
     hosts.finish(job)
     assert [file.name for file in hosts.front.home.glob("**/checkpoints/**/node?")] == ["node2"]
+
+
+def test_checkpoints_on_disk_are_looked_over_after_a_host_is_lost(hosts):
+    script = hosts.front.write(
+        "train.py",
+        """
+        import signal
+        import oarlock
+
+        if state := oarlock.load_checkpoint_shard():
+            print("from step", state["step"])
+        else:
+            for step in 1, 2:
+                oarlock.save_checkpoint_shard(step=step)
+            oarlock.wait_for_checkpoint()
+            print("paused")
+            signal.pause()
+        """,
+    )
+    job = hosts.start("-n", "job", script)
+    job.wait_for("paused", 3)
+    folder = hosts.front.home / "jobs/job/checkpoints"
+    # The other hosts still have their parts in memory, but the new agent will not.
+    max((folder / "checkpoint_000002").glob("*.safetensors")).write_bytes(b"")
+    # What a host leaves that sends a part after it has been given up.
+    (folder / ".pending-0-shards-0-3").mkdir()
+    (agent,) = running("remote-agent", hosts.hosts[2].processes())
+    agent.kill()
+    result = hosts.finish(job)
+    assert "checkpoint_000002 is damaged" in result.stderr
+    assert [result.lines(f"worker-{rank}")[-1] for rank in range(3)] == ["from step 1"] * 3
+    assert list(folder.glob(".pending-*")) == []

@@ -31,6 +31,8 @@ void Transition::proceed() {
 void Transition::on(Reserved& reserved) {
   if (in<Reserving>() == nullptr) return;
   state_.placement = place(state_.job.spec, std::move(reserved.allocations));
+  // A new agent reads the checkpoint from the disk, where a lost one may have left stray parts.
+  attempt_.saves.held.clear();
   state_.host_of_agent.clear();
   state_.misplaced = false;
   for (const auto& host : state_.placement.hosts) {
