@@ -1,4 +1,5 @@
 #include "control/machine/diagnosis.hpp"
+#include "control/machine/restart_policy.hpp"
 #include "control/machine/transition.hpp"
 
 namespace oarlock::control {
@@ -118,6 +119,8 @@ void Transition::on(Heard& heard) {
         }
       },
       heard.news);
+  // The program may just have shown that it can be moved.
+  if (state_.misplaced && in<Training>() != nullptr && can_move(state_.run)) begin_move();
 }
 
 void Transition::hear(int agent, const Prepared& prepared) {

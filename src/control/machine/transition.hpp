@@ -86,6 +86,7 @@ class Transition {
   // yielding.cpp: letting the ranks save before they are stopped.
   void on(Move& move);
   void hear(int agent, const CallsCounted& counted);
+  void begin_move();
   void begin_yielding();
   void end_yielding();
 

@@ -9,19 +9,23 @@ void Transition::on(Move& move) {
   state_.misplaced = true;
   const bool is_movable = !state_.run.active || can_move(state_.run);
   announce("moving",
-           fmt::format(
-               "{}; {}", move.reason,
-               is_movable ? "placing the gang again"
-                          : "the gang stays, since its program has not asked to load a checkpoint"),
+           fmt::format("{}; {}", move.reason,
+                       is_movable
+                           ? "placing the gang again"
+                           : "the gang stays while its program has not asked to load a checkpoint"),
            true);
   if (in<Idle>() != nullptr) return proceed();
   if (in<Preparing>() != nullptr && is_movable) {
     attempt_.moving = true;
     stop_attempt(std::nullopt);
   } else if (in<Training>() != nullptr && (is_movable || move.urgent)) {
-    attempt_.moving = true;
-    begin_yielding();
+    begin_move();
   }
+}
+
+void Transition::begin_move() {
+  attempt_.moving = true;
+  begin_yielding();
 }
 
 void Transition::begin_yielding() {
