@@ -26,8 +26,10 @@ std::string format_table(const std::vector<Row>& rows) {
 }
 
 std::string format_time(Time time) {
-  return fmt::format("{:%Y-%m-%d %H:%M:%S}",
-                     fmt::localtime(static_cast<std::time_t>(time.time_since_epoch().count())));
+  const auto seconds = static_cast<std::time_t>(time.time_since_epoch().count());
+  std::tm local{};
+  localtime_r(&seconds, &local);
+  return fmt::format("{:%Y-%m-%d %H:%M:%S}", local);
 }
 
 std::string format_outcome(const store::JobFolder& job, const Outcome& outcome) {
