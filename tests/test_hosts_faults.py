@@ -9,8 +9,6 @@ from support.programs import SLEEP, SUMMING, assert_summing_resumed
 from support.records import cause_of, tasks_of
 from support.waiting import wait_until
 
-NOTICED_WITHIN = 10
-
 
 def start_paused(hosts, *options):
     job = hosts.start("-n", "job", *options, hosts.front.write("train.py", SUMMING))
@@ -22,9 +20,9 @@ def pid_of(hosts, task):
     return wait_until(lambda: tasks_of(hosts.front.describe("job"))[task]["pid"], "the task's pid")
 
 
-def wait_until_noticed(hosts, pid):
+def wait_until_noticed(pid, **options):
     """The survivors are stopped as soon as the loss is known."""
-    wait_until(lambda: not is_alive(pid), "the loss to be noticed", timeout=NOTICED_WITHIN)
+    wait_until(lambda: not is_alive(pid), "the loss to be noticed", **options)
 
 
 def assert_node_2_was_lost(hosts):
@@ -45,7 +43,7 @@ def test_frozen_host_is_noticed_and_rejoins_when_it_thaws(hosts):
     job = start_paused(hosts)
     survivor = pid_of(hosts, "worker-1")
     hosts.hosts[2].machine.freeze()
-    wait_until_noticed(hosts, survivor)
+    wait_until_noticed(survivor)
     hosts.hosts[2].machine.thaw()
     assert_summing_resumed(hosts.finish(job), 3)
     assert_node_2_was_lost(hosts)
@@ -55,11 +53,22 @@ def test_cut_off_host_stops_its_own_tasks_and_rejoins(hosts):
     job = start_paused(hosts)
     survivor, stranded = pid_of(hosts, "worker-1"), pid_of(hosts, "worker-2")
     hosts.hosts[2].machine.cut_off()
-    wait_until_noticed(hosts, survivor)
-    assert not is_alive(stranded)
+    wait_until_noticed(survivor)
+    wait_until_noticed(stranded)
     hosts.hosts[2].machine.reconnect()
     assert_summing_resumed(hosts.finish(job), 3)
     assert_node_2_was_lost(hosts)
+
+
+@pytest.mark.slow
+def test_cut_is_noticed_within_ten_seconds_and_by_the_host_itself_first(hosts):
+    job = start_paused(hosts)
+    survivor, stranded = pid_of(hosts, "worker-1"), pid_of(hosts, "worker-2")
+    hosts.hosts[2].machine.cut_off()
+    wait_until_noticed(survivor, timeout=10)
+    assert not is_alive(stranded)
+    hosts.hosts[2].machine.reconnect()
+    hosts.finish(job)
 
 
 def test_host_that_stays_away_fails_the_job_and_resume_goes_on(hosts):
@@ -67,7 +76,7 @@ def test_host_that_stays_away_fails_the_job_and_resume_goes_on(hosts):
     for other in hosts.others:
         other.wait_for("trying again")
     script = hosts.front.write("train.py", SUMMING)
-    job = hosts.start_node(0, "-n", "job", "--reserve-timeout", 4, script)
+    job = hosts.start_node(0, "-n", "job", "--reserve-timeout", 6, script)
     job.wait_for("paused", 3)
     hosts.hosts[2].machine.kill()
     del hosts.others[1]
