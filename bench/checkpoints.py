@@ -50,7 +50,7 @@ def compare_saves(
         f"{what}: memory added by saves without a break",
         "MiB",
         ours["memory"],
-        "two copies",
+        "*two copies*",
         2 * mebibytes,
     )
 
@@ -93,13 +93,13 @@ def compare_cpp(repeats: int) -> Iterator[Comparison]:
         "C++: one report of two numbers", "ns", costs["report"], "a flushed line", costs["log"]
     )
     yield Comparison(
-        "C++: pause in a save of 256 MiB", "ms", costs["save"], "`memcpy`", costs["memcpy"]
+        "C++: pause in a save of 256 MiB", "ms", costs["save"], "*`memcpy`*", costs["memcpy"]
     )
 
 
-def figures_of(*command: object) -> Figures:
+def figures_of(*command: object, **variables: str) -> Figures:
     """Runs a program that prints its figures as JSON, after the word `figures`."""
-    with running(command) as job:
+    with running(command, **variables) as job:
         figures = json.loads(job.expect(r"figures (\{.*\})\n")[1])
         job.finish()
     return figures

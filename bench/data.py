@@ -63,7 +63,7 @@ def _compare(rows: Rows, repeats: int) -> Iterator[Comparison]:
     for size in rows.batch_sizes:
         for (reader, peer), figures in zip(PEERS.items(), theirs, strict=True):
             target = TARGETS.get((reader, size)) if rows is MAIN else None
-            what = f"{rows.name}, batch {size}: {1000 / ours[str(size)]:.3g}M rows/s a rank"
+            what = f"{rows.name}, batch {size}"
             yield Comparison(what, "ns/row", ours[str(size)], peer, figures[str(size)], target)
     for cache, figures in ("cold", cold), ("warm", ours):
         what = f"{rows.name}: first batch, {cache} cache"

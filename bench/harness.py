@@ -5,6 +5,7 @@ import platform
 import re
 import statistics
 import sys
+import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from importlib import metadata
@@ -14,12 +15,17 @@ import psutil
 
 Figures = dict[str, float]
 
-REPORTED_PACKAGES = ("torch", "tensorflow", "ray")
+REPORTED_PACKAGES = ("torch", "tensorflow", "ray", "pyarrow")
+# Growth within this factor of the ideal is noise.
+NEARLY = 0.8
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """Two costs, so lower is better. The target is the least acceptable `theirs / ours`."""
+    """Two costs, so lower is better. The target is the least acceptable `theirs / ours`.
+
+    A peer in asterisks is a yardstick, not a rival: a physical floor, or Oarlock at another size.
+    """
 
     what: str
     unit: str
@@ -32,9 +38,9 @@ class Comparison:
         ratio = self.theirs / self.ours
         verdict = ""
         if self.target is not None:
-            verdict = f"{self.target:g}x, {'met' if ratio >= self.target else 'MISSED'}"
+            verdict = f"{self.target:g}x, {'met' if ratio >= self.target else '**missed**'}"
         ours, theirs = (f"{_rounded(cost)} {self.unit}" for cost in (self.ours, self.theirs))
-        return [self.what, ours, self.peer, theirs, f"{ratio:.1f}x", verdict]
+        return [self.what, ours, self.peer, theirs, f"{ratio:.{1 if ratio >= 1 else 2}f}x", verdict]
 
 
 def medians(what: str, repeats: int, *contenders: Callable[[], Figures]) -> list[Figures]:
@@ -47,11 +53,21 @@ def medians(what: str, repeats: int, *contenders: Callable[[], Figures]) -> list
     ]
 
 
+def timed(action: Callable[..., object], *arguments: object) -> Callable[[], Figures]:
+    """A contender whose one figure is "ms"."""
+
+    def contender() -> Figures:
+        started = time.perf_counter()
+        action(*arguments)
+        return {"ms": 1000 * (time.perf_counter() - started)}
+
+    return contender
+
+
 def format_table(comparisons: Iterable[Comparison]) -> str:
     header = ["Measure", "Oarlock", "Against", "Its figure", "Ratio", "Target"]
     rows = [header, ["---"] * len(header), *(comparison.cells() for comparison in comparisons)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows)
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
 def describe_machine() -> str:
@@ -62,7 +78,7 @@ def describe_machine() -> str:
     )
     return (
         f"{len(os.sched_getaffinity(0))} cores of {model[1] if model else platform.machine()}, "
-        f"{psutil.virtual_memory().total / 2**30:.0f} GiB, Linux {platform.release()}.\n"
+        f"{psutil.virtual_memory().total / 2**30:.0f} GiB, Linux {platform.release().split('-')[0]}.\n"
         f"Python {platform.python_version()}, {versions}."
     )
 

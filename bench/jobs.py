@@ -7,15 +7,12 @@ import sys
 import tempfile
 import time
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from harness import Comparison, Figures, medians
+from harness import NEARLY, Comparison, Figures, medians, timed
 from job import MIB, OARLOCK, TIMEOUT
-
-# Growth within this factor of the ideal is noise.
-NEARLY = 0.8
 
 
 class Home:
@@ -68,15 +65,6 @@ class Home:
         shutil.rmtree(self._folder / "environments", ignore_errors=True)
 
 
-def _timed(action: Callable[..., object], *arguments: object) -> Callable[[], Figures]:
-    def contender() -> Figures:
-        started = time.perf_counter()
-        action(*arguments)
-        return {"ms": 1000 * (time.perf_counter() - started)}
-
-    return contender
-
-
 def _commands(scratch: Path, repeats: int) -> Iterator[Comparison]:
     empty, thousand, many = (Home(scratch / name) for name in ("empty", "thousand", "many"))
     thousand.fill(1000)
@@ -86,24 +74,24 @@ def _commands(scratch: Path, repeats: int) -> Iterator[Comparison]:
         for figures in medians(
             "submit and list",
             repeats,
-            _timed(subprocess.check_call, [sys.executable, "-c", "import ray"]),
+            timed(subprocess.check_call, [sys.executable, "-c", "import ray"]),
             empty.submit,
-            _timed(thousand.jobs, "list"),
-            _timed(many.jobs, "list"),
+            timed(thousand.jobs, "list"),
+            timed(many.jobs, "list"),
         )
     )
-    yield Comparison("submit returns", "ms", submit, "import ray", ray, 1)
-    yield Comparison("list 1,000 jobs", "ms", short, "import ray", ray, 1)
-    yield Comparison("list 10,000 jobs", "ms", long, "ten lists of 1,000", 10 * short, NEARLY)
+    yield Comparison("submit returns", "ms", submit, "*import ray*", ray, 1)
+    yield Comparison("list 1,000 jobs", "ms", short, "*import ray*", ray, 1)
+    yield Comparison("list 10,000 jobs", "ms", long, "*ten lists of 1,000*", 10 * short, NEARLY)
 
 
 def _tail(scratch: Path, repeats: int) -> Comparison:
     homes = Home(scratch / "small"), Home(scratch / "large")
     for home, mebibytes in zip(homes, (1, 1024), strict=True):
         home.grow_log(mebibytes)
-    tails = (_timed(home.jobs, "logs", "first", "--tail", "100") for home in homes)
+    tails = (timed(home.jobs, "logs", "first", "--tail", "100") for home in homes)
     small, large = medians("logs --tail", 10 * repeats, *tails)
-    return Comparison("logs --tail of 1 GiB", "ms", large["ms"], "of 1 MiB", small["ms"], NEARLY)
+    return Comparison("logs --tail of 1 GiB", "ms", large["ms"], "*of 1 MiB*", small["ms"], NEARLY)
 
 
 def _requirements(scratch: Path, repeats: int) -> Comparison:
@@ -122,7 +110,7 @@ def _requirements(scratch: Path, repeats: int) -> Comparison:
         return again()
 
     first, second = (each["to end"] for each in medians("requirements", repeats, afresh, again))
-    return Comparison("second job with the same requirements", "s", second, "the first", first)
+    return Comparison("second job with the same requirements", "s", second, "*the first*", first)
 
 
 def measure(repeats: int) -> Iterator[Comparison]:

@@ -70,7 +70,7 @@ def compare_tensorflow(repeats: int) -> Iterator[Comparison]:
         partial(start_and_recover, [*OARLOCK, "--cold-start", *arguments]),
     )
     for name in FIRST_STEP, RECOVERY:
-        yield Comparison(f"{what}: {name}", "s", warm[name], "`--cold-start`", cold[name])
+        yield Comparison(f"{what}: {name}", "s", warm[name], "*`--cold-start`*", cold[name])
 
 
 def compare_scales(repeats: int) -> Iterator[Comparison]:
@@ -82,7 +82,7 @@ def compare_scales(repeats: int) -> Iterator[Comparison]:
     few, many = medians("100 and 1,000 tasks", repeats, partial(costs, 100), partial(costs, 1000))
     for name, unit in (WHOLE_RUN, "s"), (LAUNCHER_MEMORY, "MiB"):
         yield Comparison(
-            f"1,000 tasks: {name}", unit, many[name], "10 x 100 tasks", 10 * few[name], target=1
+            f"1,000 tasks: {name}", unit, many[name], "*10 x 100 tasks*", 10 * few[name], target=1
         )
 
 

@@ -25,7 +25,7 @@ def measure(repeats: int) -> Iterator[Comparison]:
         "10,000 tasks on 1,250 hosts: report, save, fail, restart, finish",
         "s",
         many["seconds"],
-        "10 x 1,000 tasks on 125 hosts",
+        "*10 x 1,000 tasks on 125 hosts*",
         10 * few["seconds"],
         target=ABOUT_LINEAR,
     )

@@ -26,7 +26,7 @@ def measure(repeats: int) -> Iterator[Comparison]:
     for name, target in TARGETS.items():
         yield Comparison(f"{what}: {name}", "s", ours[name], "Ray Train", theirs[name], target)
     yield Comparison(
-        f"{what}: {SECOND_RUN}", "s", ours[SECOND_RUN], "the first", ours[FIRST_STEP], target=10
+        f"{what}: {SECOND_RUN}", "s", ours[SECOND_RUN], "*the first*", ours[FIRST_STEP], target=10
     )
 
 

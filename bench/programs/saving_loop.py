@@ -36,7 +36,7 @@ def time_loop(save: Callable[[State], object], wait: Callable[[], object] = lamb
 def main() -> None:
     dist.init_process_group("gloo")
     figures = {
-        "the loop with no saves": time_loop(lambda state: None),
+        "*the loop with no saves*": time_loop(lambda state: None),
         "oarlock": time_loop(
             lambda state: oarlock.save_checkpoint(model=state), oarlock.wait_for_checkpoint
         ),

@@ -1,0 +1,41 @@
+"""Checkpoints of other shapes: awkward tensors, plain values, many files and many saves."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from checkpoints import ASYNC_SAVE, PROGRAMS, TORCH_SAVE, figures_of
+from harness import Comparison, medians
+from job import OARLOCK
+
+# Each state, and the quickest of PyTorch's ways to get back to the loop from saving it.
+STATES = {
+    "one tensor of 256 MiB": ASYNC_SAVE,
+    "128 MiB of channels-last and transposed tensors": ASYNC_SAVE,
+    "Adam's state for 3,000 tiny tensors": "`torch.save`",
+    "300,000 Python numbers and strings": "`torch.save`",
+}
+RUN = (*OARLOCK, "--keep", "all")
+
+
+def measure(repeats: int) -> Iterator[Comparison]:
+    for state, quickest in STATES.items():
+        command = (*RUN, PROGRAMS / "other_states.py", state)
+        (costs,) = medians(state, repeats, partial(figures_of, *command))
+        pause = "async pause" if quickest == ASYNC_SAVE else "torch pause"
+        for what, ours, peer, theirs in [
+            ("pause in a save", "pause", quickest, pause),
+            ("time until durable", "durable", TORCH_SAVE, "torch durable"),
+            ("load from a cached file", "load", "`torch.load`", "torch load"),
+        ]:
+            yield Comparison(f"{state}: {what}", "ms", costs[ours], peer, costs[theirs])
+
+    (costs,) = medians(
+        "many files and saves", repeats, partial(figures_of, *RUN, PROGRAMS / "many_saves.py")
+    )
+    folder, saves = "a folder of 2,000 small files, until durable", "1,000 small saves, until durable"
+    for what, ours, peer, theirs in [
+        (folder, "folder", "an fsync for each file", "folder by fsync"),
+        (folder, "folder", "*writing them, and one `syncfs`*", "folder by syncfs"),
+        (saves, "saves", f"{TORCH_SAVE}, renamed into place", "torch saves"),
+    ]:
+        yield Comparison(what, "ms", costs[ours], peer, costs[theirs])
