@@ -25,12 +25,17 @@ def flip_bit(path, offset=-100, bit=0):
     path.write_bytes(contents)
 
 
+def raise_format_digit(path):
+    flip_bit(path, path.read_bytes().index(b'"format": 1') + 10, bit=1)
+
+
 DAMAGE = {
     "truncated": ("state.safetensors", truncate, "state.safetensors is truncated"),
     "flipped": ("state.safetensors", flip_bit, "checksum"),
     "missing": ("state.safetensors", lambda path: path.unlink(), "state.safetensors is missing"),
     "manifest-truncated": ("manifest.json", truncate, "manifest.json"),
     "manifest-flipped": ("manifest.json", flip_bit, "manifest.json"),
+    "format-flipped": ("manifest.json", raise_format_digit, "checksum of manifest.json"),
 }
 
 

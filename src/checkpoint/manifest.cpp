@@ -40,13 +40,16 @@ Manifest parse_manifest(std::string_view text) {
     std::ranges::replace_if(reason, [](unsigned char c) { return c < ' ' || c > '~'; }, '?');
     throw CheckpointError(fmt::format("{} cannot be read: {}", manifest_name, reason));
   }
-  if (format > checkpoint_format) {
+  const size_t seal_start = text.rfind(seal);
+  const bool is_intact = text == sealed(text.substr(0, seal_start));
+  // A format that the seal does not vouch for may be a flipped bit.
+  if (format > checkpoint_format && (is_intact || seal_start == text.npos)) {
     throw NewerFormat(
         fmt::format("it has format {}, from a newer version of Oarlock, and this one reads up to "
                     "{}; upgrade Oarlock",
                     format, checkpoint_format));
   }
-  if (text != sealed(text.substr(0, text.rfind(seal)))) {
+  if (!is_intact) {
     throw CheckpointError(fmt::format("the checksum of {} does not match", manifest_name));
   }
   for (const auto& file : manifest.files) {

@@ -45,6 +45,10 @@ TEST(Manifest, RefusesNamesOutsideItsFolder) {
 
 TEST(Manifest, ANewerFormatIsNotDamage) {
   EXPECT_THROW(checkpoint::parse_manifest(R"({"format": 999})"), checkpoint::NewerFormat);
+  const std::string body = R"({"format": 2)";
+  EXPECT_THROW(checkpoint::parse_manifest(body + ",\n \"manifest_xxh3\": \"" +
+                                          checkpoint::checksum(body) + "\"\n}\n"),
+               checkpoint::NewerFormat);
 }
 
 std::string tensor_file_of(const std::vector<Buffer>& buffers) {
