@@ -3,9 +3,11 @@
 #include <fcntl.h>
 
 #include <algorithm>
+#include <array>
 
 #include "checkpoint/catalog.hpp"
 #include "checkpoint/checksum.hpp"
+#include "os/flush.hpp"
 #include "os/memory.hpp"
 #include "wire/json.hpp"
 
@@ -21,9 +23,11 @@ void remove_quietly(const fs::path& path) {
 }
 
 void sync_folders(const fs::path& root) {
+  std::vector<fs::path> folders;
   for (const auto& entry : fs::recursive_directory_iterator(root)) {
-    if (entry.is_directory()) os::sync(entry.path());
+    if (entry.is_directory()) folders.push_back(entry.path());
   }
+  os::sync_all(folders);
 }
 
 /// Moves the parts into one folder. The lowest rank keeps a contested name, and no file is lost.
@@ -33,6 +37,9 @@ std::vector<FileEntry> merge_parts(const fs::path& staging,
   std::map<std::string, FileEntry> merged{{"files/", {"files/"}}};
   fs::create_directories(staging / "files");
   for (const auto& [task, files] : parts) {
+    // Nothing can clash with the first part that has files, so it moves in one step.
+    const bool moves_whole = merged.size() == 1 && !files.empty();
+    if (moves_whole) fs::rename(staging / part_folder(task), staging / "files");
     for (FileEntry file : files) {
       const fs::path source = staging / file.name;
       const std::string name = file.name.substr(part_folder(task).size());
@@ -42,9 +49,10 @@ std::vector<FileEntry> merge_parts(const fs::path& staging,
         clashes.push_back(name);
         file.name = fmt::format("clashes/rank-{}/{}", task, name);
       }
+      merged.emplace(file.name, file);
+      if (moves_whole) continue;
       fs::create_directories((staging / file.name).parent_path());
       if (!name.ends_with('/')) fs::rename(source, staging / file.name);
-      merged.emplace(file.name, file);
     }
     fs::remove_all(staging / part_folder(task));
   }
@@ -85,8 +93,10 @@ FileEntry write_durably(const fs::path& folder, const std::string& name, std::st
   return {name, image.size(), checksum(image)};
 }
 
-std::vector<FileEntry> seal_part(const fs::path& folder, const std::string& part) {
+std::vector<FileEntry> seal_part(const fs::path& folder, const std::string& part,
+                                 os::Durability durability) {
   std::vector<FileEntry> files;
+  std::vector<fs::path> written;
   for (const auto& entry : fs::recursive_directory_iterator(folder / part)) {
     const std::string name = entry.path().lexically_relative(folder);
     const auto type = entry.symlink_status().type();
@@ -95,7 +105,7 @@ std::vector<FileEntry> seal_part(const fs::path& folder, const std::string& part
       files.push_back({name + "/"});
     } else if (type == fs::file_type::regular) {
       const os::Fd file = os::open_file(entry.path(), O_RDONLY);
-      os::sync(file.get(), entry.path());
+      written.push_back(entry.path());
       files.push_back({name, os::file_size(file.get()), checksum_of_file(file.get())});
     } else {
       throw CheckpointError(fmt::format("{} is a link or a special file; copy its contents instead",
@@ -105,6 +115,7 @@ std::vector<FileEntry> seal_part(const fs::path& folder, const std::string& part
       throw CheckpointError("a task may write at most 100,000 files");
     }
   }
+  if (durability == os::Durability::synced) os::sync_all(written);
   return files;
 }
 
@@ -123,11 +134,11 @@ CommitResult commit(const fs::path& checkpoints, const CheckpointInfo& info,
     }
   }
   if (is_folder(info.save.form)) manifest.files = merge_parts(staging, parts, result.clashes);
-  os::replace_file(staging / manifest_name, format_manifest(manifest), os::Durability::synced);
+  os::replace_file(staging / manifest_name, format_manifest(manifest), os::Durability::cached);
+  // The folder of checkpoints may itself be new.
+  os::sync_all(std::array{staging / manifest_name, staging, checkpoints.parent_path()});
   fs::rename(staging, result.path);
   os::sync(checkpoints);
-  // The folder of checkpoints may itself be new.
-  os::sync(checkpoints.parent_path());
   return result;
 }
 

@@ -18,8 +18,9 @@ std::string part_folder(int task);
 FileEntry write_durably(const fs::path& folder, const std::string& name, std::string_view image,
                         const std::stop_token& stop);
 
-/// Flushes and lists what a task wrote into `folder / part`.
-std::vector<FileEntry> seal_part(const fs::path& folder, const std::string& part);
+/// Lists what a task wrote into `folder / part`. A part that is only to be sent on needs no flush.
+std::vector<FileEntry> seal_part(const fs::path& folder, const std::string& part,
+                                 os::Durability durability = os::Durability::synced);
 
 struct CommitResult {
   fs::path path;

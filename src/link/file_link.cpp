@@ -7,16 +7,30 @@
 
 #include <array>
 
+#include "os/flush.hpp"
+
 namespace oarlock::link {
 namespace {
 
 constexpr size_t chunk_size = size_t{256} << 10;
+constexpr size_t writeback_size = size_t{8} << 20;
 
 }  // namespace
 
-void FileLink::tell(const wire::FileMessage& message, std::string_view payload) {
+void FileLink::tell(const wire::FileMessage& message) {
+  queue(message);
+  flush();
+}
+
+void FileLink::queue(const wire::FileMessage& message, std::string_view payload) {
   if (stop_.stop_requested()) throw std::runtime_error("the transfer was given up");
-  const std::string bytes = wire::pack(wire::encode(message), payload);
+  std::string bytes = wire::pack(wire::encode(message), payload);
+  outbox_ = outbox_.empty() ? std::move(bytes) : std::move(outbox_) + bytes;
+  if (outbox_.size() >= chunk_size) flush();
+}
+
+void FileLink::flush() {
+  const std::string bytes = std::exchange(outbox_, {});
   for (std::string_view rest = bytes; !rest.empty();) {
     const auto count = session_->send_some(rest);
     if (!count) throw std::runtime_error("the connection closed during a transfer");
@@ -48,21 +62,21 @@ wire::FileMessage FileLink::hear() {
 }
 
 void FileLink::send_bytes(const std::string& name, std::string_view bytes) {
-  tell(wire::FileStart{name});
+  queue(wire::FileStart{name});
   for (size_t offset = 0; offset < bytes.size(); offset += chunk_size) {
-    tell(wire::Chunk{}, bytes.substr(offset, chunk_size));
+    queue(wire::Chunk{}, bytes.substr(offset, chunk_size));
   }
 }
 
 void FileLink::send_file(const std::string& name, const fs::path& path) {
   const os::Fd file = os::open_file(path, O_RDONLY);
-  tell(wire::FileStart{
+  queue(wire::FileStart{
       name, (fs::status(path).permissions() & fs::perms::owner_exec) != fs::perms::none});
-  std::string block(chunk_size, '\0');
+  std::array<char, chunk_size> block;
   while (const auto count =
              os::retry([&] { return read(file.get(), block.data(), block.size()); })) {
     if (count < 0) os::throw_errno("cannot read " + path.string());
-    tell(wire::Chunk{}, std::string_view(block).substr(0, count));
+    queue(wire::Chunk{}, std::string_view(block.data(), count));
   }
 }
 
@@ -74,7 +88,7 @@ void FileLink::send_tree(const fs::path& root, const std::string& prefix,
     if (entry.is_regular_file()) {
       send_file(name, entry.path());
     } else if (entry.is_directory() && !entry.is_symlink()) {
-      tell(wire::FileStart{name + "/"});
+      queue(wire::FileStart{name + "/"});
     }
   }
 }
@@ -88,6 +102,9 @@ std::vector<fs::path> FileLink::receive_tree(const fs::path& root, os::Durabilit
   std::vector<fs::path> stored;
   std::exception_ptr failure;
   os::Fd file;
+  fs::path last_folder;
+  size_t unflushed = 0;
+  const bool synced = durability == os::Durability::synced;
   for (bool ended = false; !ended;) {
     const auto message = hear();
     ended = std::holds_alternative<wire::End>(message);
@@ -95,9 +112,13 @@ std::vector<fs::path> FileLink::receive_tree(const fs::path& root, os::Durabilit
     try {
       if (std::holds_alternative<wire::Chunk>(message)) {
         os::write_all(file.get(), payload_);
+        unflushed += payload_.size();
+        if (synced && unflushed >= writeback_size) {
+          unflushed = 0;
+          os::start_writing_back(file.get());
+        }
         continue;
       }
-      if (file && durability == os::Durability::synced) os::sync(file.get(), stored.back());
       file.reset();
       if (ended) break;
       const auto& start = std::get<wire::FileStart>(message);
@@ -106,7 +127,9 @@ std::vector<fs::path> FileLink::receive_tree(const fs::path& root, os::Durabilit
         throw std::runtime_error("the peer named a file outside its folder");
       }
       const fs::path path = root / start.name;
-      fs::create_directories(path.parent_path());
+      if (std::exchange(last_folder, path.parent_path()) != path.parent_path()) {
+        fs::create_directories(last_folder);
+      }
       if (start.name.ends_with('/')) continue;
       file = os::open_file(stored.emplace_back(path), O_WRONLY | O_CREAT | O_TRUNC);
       if (start.executable) fs::permissions(path, fs::perms::owner_exec, fs::perm_options::add);
@@ -115,6 +138,7 @@ std::vector<fs::path> FileLink::receive_tree(const fs::path& root, os::Durabilit
     }
   }
   if (failure) std::rethrow_exception(failure);
+  if (synced) os::sync_all(stored);
   return stored;
 }
 

@@ -24,7 +24,7 @@ class FileLink {
   FileLink(std::unique_ptr<TlsSession> session, std::stop_token stop)
       : session_(std::move(session)), stop_(std::move(stop)) {}
 
-  void tell(const wire::FileMessage& message, std::string_view payload = {});
+  void tell(const wire::FileMessage& message);
   /// Nothing if the peer has closed the connection.
   std::optional<wire::FileMessage> try_hear();
   wire::FileMessage hear();
@@ -37,6 +37,7 @@ class FileLink {
     return std::get<Message>(std::move(message));
   }
 
+  /// What these three send may wait for the next `tell`, so that small files travel together.
   void send_bytes(const std::string& name, std::string_view bytes);
   void send_file(const std::string& name, const fs::path& path);
   /// Sends what `wanted` passes of the files and folders under `root`, named `prefix` + their
@@ -51,10 +52,14 @@ class FileLink {
   std::vector<fs::path> receive_tree(const fs::path& root, os::Durability durability);
 
  private:
+  void queue(const wire::FileMessage& message, std::string_view payload = {});
+  void flush();
+
   std::unique_ptr<TlsSession> session_;
   std::stop_token stop_;
   wire::FrameReader reader_;
   std::string payload_;
+  std::string outbox_;
 };
 
 }  // namespace oarlock::link
