@@ -4,6 +4,7 @@ import argparse
 import collections
 import enum
 import fractions
+import itertools
 import json
 import math
 import threading
@@ -193,3 +194,16 @@ def test_structure_is_written_as_the_manual_says(tmp_path):
         "by_number",
         {"ordered_dict": [0, {"as": "numpy.scalar", "dtype": "<c8", "tensor": "by_number.0"}]},
     ]
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i2", "f4", "i8"])
+@pytest.mark.parametrize("shape", [(1201, 1033), (3, 67, 5, 41), (700_001, 3), (2, 1, 2)])
+def test_arrays_of_every_memory_order_come_back_in_it(shape, dtype):
+    """The larger ones span several of the pieces that threads share, and end inside a tile."""
+    array = np.random.default_rng(0).integers(250, size=shape).astype(dtype)
+    for axes in itertools.permutations(range(len(shape))):
+        view = array.transpose(axes)
+        loaded, stepped = round_trip([view, view[::-1, ::2]])
+        assert np.array_equal(loaded, view)
+        assert np.array_equal(stepped, view[::-1, ::2])
+        assert loaded.squeeze().strides == view.squeeze().strides

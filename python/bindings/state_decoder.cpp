@@ -1,4 +1,5 @@
 #include "checkpoint/catalog.hpp"
+#include "checkpoint/copy.hpp"
 #include "checkpoint/tensor_file.hpp"
 #include "state.hpp"
 #include "wire/json.hpp"
@@ -85,6 +86,9 @@ class StateDecoder {
     for (const auto& [earlier, object] : made) {
       if (*earlier == node) return object;
     }
+    if (made.empty() && node.contains("order")) {
+      checkpoint::reorder(stored, node["order"].get<std::vector<size_t>>(), scratch_);
+    }
     nb::dict details;
     for (const auto& [name, value] : node.items()) {
       if (name != "tensor") details[name.c_str()] = value_of(value);
@@ -96,6 +100,7 @@ class StateDecoder {
   }
 
   bool trusted_;
+  std::vector<std::byte> scratch_;
   nb::module_ builtins_ = nb::module_::import_("builtins");
   nb::module_ helpers_ = nb::module_::import_("oarlock._tensors");
   nb::object restore_ = helpers_.attr("restore");

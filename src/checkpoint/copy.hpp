@@ -14,4 +14,9 @@ bool is_packed(const Buffer& buffer);
 void copy_piece(const Buffer& buffer, size_t offset, std::span<std::byte> destination,
                 bool streaming);
 
+/// Lays a row-major tensor out again in its own memory, with its axes in `order` from slowest to
+/// fastest.
+void reorder(const Tensor& tensor, const std::vector<size_t>& order,
+             std::vector<std::byte>& scratch);
+
 }  // namespace oarlock::checkpoint

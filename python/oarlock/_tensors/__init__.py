@@ -50,7 +50,12 @@ def export(value: Any) -> Exported | None:
 
 
 def restore(memory: memoryview, dtype: str, shape: list[int], details: Details) -> object:
+    """If the details have an `order` of axes, the memory is already in that order."""
     return _adapter(details["as"].partition(".")[0]).restore(memory, dtype, shape, details)
+
+
+def undoing(order: list[int]) -> list[int]:
+    return sorted(range(len(order)), key=order.__getitem__)
 
 
 def pickled(value: object, key: str, is_shard: bool) -> bytes:

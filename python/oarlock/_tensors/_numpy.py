@@ -2,7 +2,7 @@ from typing import Any
 
 import numpy as np
 
-from . import Details, Exported
+from . import Details, Exported, undoing
 
 _CODES = {
     "BOOL": "?",
@@ -62,5 +62,5 @@ def restore(memory: memoryview, stored: str, shape: list[int], details: Details)
     # frombuffer, unlike the constructor, refuses to take bytes for pointers to objects.
     array = np.frombuffer(memory, dtype).reshape(shape)
     if order := details.get("order"):
-        array = array.transpose(order).copy().transpose(np.argsort(order))
+        array = array.reshape([shape[axis] for axis in order]).transpose(undoing(order))
     return array[()] if details["as"] == "numpy.scalar" else array

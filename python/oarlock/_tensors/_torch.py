@@ -3,7 +3,7 @@ from typing import Any
 import torch
 from torch.utils.dlpack import to_dlpack
 
-from . import Details, Exported
+from . import Details, Exported, undoing
 
 _DTYPES = {
     "BOOL": torch.bool,
@@ -81,7 +81,7 @@ def restore(memory: memoryview, stored: str, shape: list[int], details: Details)
         tensor = torch.empty(shape, dtype=dtype, device="cpu")
     if order := details.get("order"):
         # Fused optimizers need their moments laid out as the parameters are.
-        tensor = torch.empty_permuted(shape, order, dtype=dtype, device="cpu").copy_(tensor)
+        tensor = tensor.view([shape[axis] for axis in order]).permute(undoing(order))
     if details["as"] == "torch.Parameter":
         return torch.nn.Parameter(tensor, requires_grad="requires_grad" in details)
     return tensor.detach().requires_grad_() if "requires_grad" in details else tensor
