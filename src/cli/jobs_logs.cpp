@@ -67,7 +67,7 @@ class LogPrinter {
       uint64_t& offset = offsets_[log.path];
       offset = store::read_log(log.path, offset, more_may_come, [&](std::string_view bytes) {
         if (std::exchange(shown_attempt_, log.attempt) != log.attempt && !attempt_ &&
-            subject_.job.next_attempt() > 1) {
+            attempts_read_ > 1) {
           os::write_all(STDOUT_FILENO, screen_.end_line());
           fmt::print(stderr, "oarlock: attempt {}\n", log.attempt);
         }

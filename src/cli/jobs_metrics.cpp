@@ -1,11 +1,14 @@
+#include <fmt/compile.h>
+
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <deque>
 
+#include "checkpoint/tensor_file.hpp"
 #include "cli/commands.hpp"
 #include "cli/text.hpp"
 #include "store/report_log.hpp"
-#include "wire/json.hpp"
 
 namespace oarlock::cli {
 namespace {
@@ -14,50 +17,80 @@ using store::StoredReport;
 /// Goes through the chosen reports. They are read afresh each time, and never all held at once.
 using Reader = std::function<void(const std::function<void(const StoredReport&)>&)>;
 
-Json value_json(const Value& value) {
-  return std::visit(Overloaded{[](std::monostate) { return Json(); },
-                               [](double real) {
-                                 // JSON has no such numbers, and null would hide which it was.
-                                 if (std::isnan(real)) return Json("NaN");
-                                 return std::isinf(real) ? Json(real > 0 ? "Infinity" : "-Infinity")
-                                                         : Json(real);
-                               },
-                               [](const Value::List& list) {
-                                 Json array = Json::array();
-                                 for (const auto& element : list) {
-                                   array.push_back(value_json(element));
-                                 }
-                                 return array;
-                               },
-                               [](const Value::Dict& dict) {
-                                 // Keys are distinct already, and looking each up would take
-                                 // quadratic time.
-                                 Json::object_t object;
-                                 for (const auto& [name, element] : dict) {
-                                   object.push_back({name, value_json(element)});
-                                 }
-                                 return Json(std::move(object));
-                               },
-                               [](const auto& plain) { return Json(plain); }},
-                    value.data);
+void append_real(std::string& text, double real) {
+  // JSON has no such numbers, and null would hide which it was.
+  if (!std::isfinite(real)) {
+    text += std::isnan(real) ? "NaN" : real > 0 ? "Infinity" : "-Infinity";
+    return;
+  }
+  std::array<char, 32> room{};
+  const std::string_view digits(room.data(), fmt::format_to(room.data(), FMT_COMPILE("{}"), real));
+  text += digits;
+  if (digits.find('.') == digits.npos && digits.find('e') == digits.npos) text += ".0";
 }
 
-std::string plain_text(const Value& value) {
-  const Json json = value_json(value);
-  return json.is_string() ? json.get<std::string>() : json.is_null() ? "" : to_text(json);
+// Building a tree of Json for each report would take most of the time.
+void append_json(std::string& text, const Value& value);
+
+void append_json(std::string& text, const Value::Dict& dict) {
+  text += '{';
+  for (const auto& [name, element] : dict) {
+    if (&name != &dict.front().first) text += ',';
+    checkpoint::append_quoted(text, name);
+    append_json(text += ':', element);
+  }
+  text += '}';
+}
+
+void append_json(std::string& text, const Value& value) {
+  std::visit(Overloaded{[&](std::monostate) { text += "null"; },
+                        [&](bool truth) { text += truth ? "true" : "false"; },
+                        [&](int64_t integer) { text += std::to_string(integer); },
+                        [&](double real) {
+                          if (std::isfinite(real)) return append_real(text, real);
+                          append_real(text += '"', real);
+                          text += '"';
+                        },
+                        [&](const std::string& held) { checkpoint::append_quoted(text, held); },
+                        [&](const Value::List& list) {
+                          text += '[';
+                          for (const auto& element : list) {
+                            if (&element != list.data()) text += ',';
+                            append_json(text, element);
+                          }
+                          text += ']';
+                        },
+                        [&](const Value::Dict& dict) { append_json(text, dict); }},
+             value.data);
+}
+
+void append_plain(std::string& text, const Value& value) {
+  std::visit(Overloaded{[](std::monostate) {}, [&](double real) { append_real(text, real); },
+                        [&](const std::string& held) { text += held; },
+                        [&](const auto&) { append_json(text, value); }},
+             value.data);
+}
+
+std::string seconds_text(Time time) {
+  const int64_t micros = std::llround(time.time_since_epoch().count() * 1e6);
+  return fmt::format(FMT_COMPILE("{}.{:06}"), micros / 1'000'000, micros % 1'000'000);
 }
 
 void print_json(const Reader& read) {
-  const char* separator = "[";
+  char separator = '[';
+  std::string line;
   read([&](const StoredReport& stored) {
-    fmt::print(
-        R"({}{}{{"task":"{}","rank":{},"attempt":{},"step":{},"time":{:.6f},"superseded":{},"values":{}}})",
-        std::exchange(separator, ","), '\n', stored.task.name, to_text(stored.task.rank),
-        stored.attempt.number, step_of(stored.report),
-        stored.report.time.time_since_epoch().count(), stored.superseded,
-        to_text(value_json(stored.report.values)));
+    line = fmt::format(
+        FMT_COMPILE("{}\n"
+                    R"({{"task":"{}","rank":{},"attempt":{},"step":{},"time":{},"superseded":{},)"
+                    R"("values":)"),
+        std::exchange(separator, ','), stored.task.name,
+        stored.task.rank ? std::to_string(*stored.task.rank) : "null", stored.attempt.number,
+        step_of(stored.report), seconds_text(stored.report.time), stored.superseded);
+    append_json(line, stored.report.values);
+    fmt::print("{}", line += '}');
   });
-  fmt::print("{}\n]\n", *separator == '[' ? "[" : "");
+  fmt::print("{}", separator == '[' ? "[\n]\n" : "\n]\n");
 }
 
 std::string csv_cell(const std::string& text) {
@@ -71,14 +104,18 @@ std::string csv_cell(const std::string& text) {
 class Columns {
  public:
   size_t operator[](const std::string& name) {
+    // Most reports have the same metrics as the one before, in the same order.
+    if (++latest_ >= names.size()) latest_ = 0;
+    if (latest_ < names.size() && names[latest_] == name) return latest_;
     const auto [entry, added] = indexes_.try_emplace(name, names.size());
     if (added) names.push_back(name);
-    return entry->second;
+    return latest_ = entry->second;
   }
   std::vector<std::string> names;
 
  private:
   std::map<std::string, size_t> indexes_;
+  size_t latest_ = 0;
 };
 
 void for_each_shown(const StoredReport& stored,
@@ -99,18 +136,26 @@ void print_csv(const Reader& read) {
     header.push_back(csv_cell(std::ranges::find(own, name) != own.end() ? "values/" + name : name));
   }
   fmt::print("{}\n", join(header, ","));
+  Row cells(columns.names.size());
+  std::string line;
   read([&](const StoredReport& stored) {
-    Row row{stored.task.name, stored.task.rank ? std::to_string(*stored.task.rank) : "",
-            std::to_string(stored.attempt.number), std::to_string(step_of(stored.report)),
-            fmt::format("{:.6f}", stored.report.time.time_since_epoch().count())};
-    row.resize(header.size());
     for_each_shown(stored, [&](const std::string& name, const Value& value) {
       // A running job may have reported a new metric since the header was made.
-      if (const size_t column = own.size() + columns[name]; column < row.size()) {
-        row[column] = csv_cell(plain_text(value));
-      }
+      const size_t column = columns[name];
+      if (column >= cells.size()) return;
+      cells[column].clear();
+      append_plain(cells[column], value);
+      if (!as_number(value)) cells[column] = csv_cell(cells[column]);
     });
-    fmt::print("{}\n", join(row, ","));
+    line = fmt::format(FMT_COMPILE("{},{},{},{},{}"), stored.task.name,
+                       stored.task.rank ? std::to_string(*stored.task.rank) : "",
+                       stored.attempt.number, step_of(stored.report),
+                       seconds_text(stored.report.time));
+    for (auto& cell : cells) {
+      (line += ',') += cell;
+      cell.clear();
+    }
+    fmt::print("{}", line += '\n');
   });
 }
 
@@ -137,8 +182,10 @@ std::string plot(const std::vector<double>& numbers, double low, double high) {
 Row series_row(const std::string& name, const Series& series) {
   const auto brief = [](double number) { return fmt::format("{:.6g}", number); };
   const auto* real = std::get_if<double>(&series.last.data);
+  std::string last;
+  append_plain(last, series.last);
   Row row{name, std::to_string(series.count), std::to_string(series.last_step),
-          real != nullptr ? brief(*real) : fmt::format("{:.24}", plain_text(series.last))};
+          real != nullptr ? brief(*real) : fmt::format("{:.24}", last)};
   std::ranges::replace_if(row.back(), [](unsigned char c) { return std::iscntrl(c) != 0; }, ' ');
   std::vector<double> finite;
   std::ranges::copy_if(series.numbers, std::back_inserter(finite),
@@ -153,12 +200,13 @@ void print_table(const std::string& task, const Reader& read) {
   Columns columns;
   std::deque<Series> all;
   read([&](const StoredReport& stored) {
+    const int64_t step = step_of(stored.report);
     for_each_shown(stored, [&](const std::string& name, const Value& value) {
       const size_t column = columns[name];
       Series& series = column < all.size() ? all[column] : all.emplace_back();
       if (const auto number = as_number(value)) series.numbers.push_back(*number);
       ++series.count;
-      series.last_step = step_of(stored.report);
+      series.last_step = step;
       series.last = value;
     });
   });
