@@ -23,36 +23,43 @@ Progress prepare_call(worker::Group& group, Operation operation, DType dtype, Re
   return {std::move(call)};
 }
 
+template <class Enum>
+void bind_enum(nb::module_& module, const char* name,
+               std::initializer_list<std::pair<const char*, Enum>> members) {
+  nb::enum_<Enum> bound(module, name);
+  for (const auto& [label, member] : members) bound.value(label, member);
+}
+
 }  // namespace
 
 void init_collectives(nb::module_& module) {
-  nb::enum_<Operation>(module, "Operation")
-      .value("barrier", Operation::barrier)
-      .value("all_reduce", Operation::all_reduce)
-      .value("broadcast", Operation::broadcast)
-      .value("all_gather", Operation::all_gather)
-      .value("reduce_scatter", Operation::reduce_scatter);
+  bind_enum<Operation>(module, "Operation",
+                       {{"barrier", Operation::barrier},
+                        {"all_reduce", Operation::all_reduce},
+                        {"broadcast", Operation::broadcast},
+                        {"all_gather", Operation::all_gather},
+                        {"reduce_scatter", Operation::reduce_scatter}});
   // These two go by PyTorch's names.
-  nb::enum_<Reduction>(module, "Reduction")
-      .value("SUM", Reduction::sum)
-      .value("AVG", Reduction::average)
-      .value("PRODUCT", Reduction::product)
-      .value("MIN", Reduction::min)
-      .value("MAX", Reduction::max)
-      .value("BAND", Reduction::bit_and)
-      .value("BOR", Reduction::bit_or)
-      .value("BXOR", Reduction::bit_xor);
-  nb::enum_<DType>(module, "Element")
-      .value("bool", DType::boolean)
-      .value("uint8", DType::u8)
-      .value("int8", DType::i8)
-      .value("int16", DType::i16)
-      .value("int32", DType::i32)
-      .value("int64", DType::i64)
-      .value("float16", DType::f16)
-      .value("bfloat16", DType::bf16)
-      .value("float32", DType::f32)
-      .value("float64", DType::f64);
+  bind_enum<Reduction>(module, "Reduction",
+                       {{"SUM", Reduction::sum},
+                        {"AVG", Reduction::average},
+                        {"PRODUCT", Reduction::product},
+                        {"MIN", Reduction::min},
+                        {"MAX", Reduction::max},
+                        {"BAND", Reduction::bit_and},
+                        {"BOR", Reduction::bit_or},
+                        {"BXOR", Reduction::bit_xor}});
+  bind_enum<DType>(module, "Element",
+                   {{"bool", DType::boolean},
+                    {"uint8", DType::u8},
+                    {"int8", DType::i8},
+                    {"int16", DType::i16},
+                    {"int32", DType::i32},
+                    {"int64", DType::i64},
+                    {"float16", DType::f16},
+                    {"bfloat16", DType::bf16},
+                    {"float32", DType::f32},
+                    {"float64", DType::f64}});
   module.def("can_reduce", collective::can_reduce);
 
   const nb::exception<CollectiveError> lost(module, "CollectiveError", PyExc_RuntimeError);
