@@ -1,10 +1,13 @@
 """What is read from files and from memory, and what is refused."""
 
+import functools
 import gzip
+import http.server
 import os
 import subprocess
 import sys
 import tempfile
+import threading
 from pathlib import Path
 
 import fsspec
@@ -16,8 +19,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from oarlock import data
-from oarlock.data import _cache, _files, _numpy
+from oarlock import _core, data
+from oarlock.data import _cache, _csv, _files, _json, _npy
+from oarlock.data._sources import Files
 from support.datasets import columns_of, shard_of
 
 CLEAN = "id,x,name\n1,0.5,ann\n2,-3,bo\n"
@@ -101,6 +105,100 @@ def test_a_fraction_far_down_makes_the_whole_column_floats(reader, header, line)
     assert (len(values), values[0], values[-1]) == (200_001, 123456789012, 0.5)
 
 
+def outcomes_with_and_without_a_guess(decoder, read):
+    def outcome():
+        with tempfile.TemporaryDirectory(dir=".") as home, pytest.MonkeyPatch.context() as patch:
+            patch.setenv("OARLOCK_HOME", home)
+            try:
+                return repr(columns_of(read()))
+            except ValueError as error:
+                return str(error)
+
+    guessed = outcome()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delattr(decoder, "decode_by_guess")
+        return guessed, outcome()
+
+
+def mostly(usual, odd):
+    return st.sampled_from([*usual * (4 * len(odd)), *odd])
+
+
+ODD_CELLS = ["", " ", "NA", " nan", "NAN", "inf", "+4", "2.5", "1e3", "0x1F", str(2**64), "x", '"']
+CSV_COLUMNS = [["1", " -2"], ["0.5", '"3"'], ["ann", '"b\no"'], ["true", "False"]]
+JSON_COLUMNS = [["1", "-2"], ["0.5", "3"], ['"ann"', '"2024-01-02"'], ["[1, 2]"]]
+ODD_VALUES = ["null", "2.5", '"x"', "[0.5, 1]", "true", '1, "z": 1']
+
+
+def files_of(columns, odd):
+    def files(kinds):
+        row = st.tuples(*(mostly(usual, odd) for usual in kinds))
+        return st.lists(st.lists(row, min_size=1, max_size=3), min_size=1, max_size=2)
+
+    return st.lists(st.sampled_from(columns), min_size=1, max_size=3).flatmap(files)
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=100)
+@given(files_of(CSV_COLUMNS, ODD_CELLS), st.sampled_from([{}, {"a": 7}]))
+def test_guessing_the_types_of_a_csv_changes_no_outcome(files, fillers):
+    paths = [
+        written(
+            f"{index}.csv", "".join(",".join(row) + "\n" for row in ["abc"[: len(rows[0])], *rows])
+        )
+        for index, rows in enumerate(files)
+    ]
+    read = functools.partial(data.read_csv, paths, fill_missing=fillers)
+    guessed, counted = outcomes_with_and_without_a_guess(_csv, read)
+    assert guessed == counted
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=60)
+@given(files_of(JSON_COLUMNS, ODD_VALUES))
+def test_guessing_the_types_of_json_changes_no_outcome(files):
+    def line(row):
+        return (
+            "{"
+            + ", ".join(f'"{name}": {value}' for name, value in zip("abc", row, strict=False))
+            + "}\n"
+        )
+
+    paths = [written(f"{index}.json", "".join(map(line, rows))) for index, rows in enumerate(files)]
+    guessed, counted = outcomes_with_and_without_a_guess(_json, lambda: data.read_json(paths))
+    assert guessed == counted
+
+
+def test_plain_text_files_take_one_pass(monkeypatch):
+    monkeypatch.delattr(_csv, "decode")
+    monkeypatch.delattr(_json, "decode")
+    pd.DataFrame(ROWS).to_json("a.json", orient="records", lines=True)
+    twice = {name: values * 2 for name, values in ROWS.items()}
+    assert columns_of(data.read_csv([written("a.csv", CLEAN)] * 2)) == twice
+    assert columns_of(data.read_json(["a.json"] * 2)) == twice
+
+
+@pytest.mark.parametrize("reader", [data.read_csv, data.read_json])
+def test_a_truncated_archive_is_named(reader):
+    text = CLEAN if reader is data.read_csv else '{"x": 1}'
+    with pytest.raises(ValueError, match=r"a\.gz cannot be read"):
+        reader(written("a.gz", gzip.compress(text.encode())[:-12])).count()
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_a_long_npz_is_read_in_step_and_checked(save):
+    x = np.arange(600_000, dtype=">i4").reshape(-1, 2)
+    save("a.npz", x=x, y=-x[:, 0].astype("i8"))
+    (batch,) = shard_of(data.read_numpy("a.npz")).iter_batches(batch_size=len(x))
+    assert (batch["x"] == x).all()
+    assert (batch["y"] == -x[:, 0]).all()
+    damaged = bytearray(Path("a.npz").read_bytes())
+    damaged[len(damaged) // 3] ^= 1
+    with pytest.raises(ValueError, match=r"b\.npz cannot be read"):
+        data.read_numpy(written("b.npz", bytes(damaged))).count()
+    save("c.npz", x=x, y=x[1:])
+    with pytest.raises(ValueError, match="columns of one length"):
+        data.read_numpy("c.npz").count()
+
+
 def test_json_reads_as_lines_or_as_an_array():
     first, second = '{"id": 1, "x": 0.5, "name": "ann"}', '{"name": "bo", "x": -3, "id": 2}'
     for text in f"\ufeff{first}\r\n\r\n{second}", f"[\n{first},\n{second}\n]":
@@ -115,6 +213,7 @@ def test_json_reads_as_lines_or_as_an_array():
         ('{"x": "1", "v": [1, 2]}', "changed from number to string"),
         ('{"x": 1, "v": [1]}', "column 'v' has 1 values, and earlier rows 2"),
         ('{"x": 1, "v": [1, null]}', "column 'v' lacks a value"),
+        ('{"x": 18446744073709551615, "v": [1, 2]}', "does not fit int64"),
         ('{"x": 1,}\n{"x": 1}', "must be one JSON object"),
         ('{"x": 1, "v": ', "must be one JSON object"),
     ],
@@ -223,6 +322,30 @@ def test_the_cache_goes_by_content_and_survives_damage(cache, monkeypatch):
     assert columns_of(data.read_csv(written("a.csv", "id\n7\n"))) == {"id": [7]}
 
 
+def test_a_signed_web_address_keeps_its_format_and_compression():
+    written("a.csv.gz", gzip.compress(CLEAN.encode()))
+    with http.server.HTTPServer(("127.0.0.1", 0), http.server.SimpleHTTPRequestHandler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/a.csv.gz?signature=a/b.c"
+        try:
+            assert columns_of(data.Dataset(Files([url]))) == ROWS
+        finally:
+            server.shutdown()
+
+
+def test_a_table_that_a_power_cut_left_with_holes_is_decoded_again(cache, monkeypatch):
+    data.read_csv(written("a.csv", CLEAN)).count()
+    (table,) = cache.glob("*.table")
+    inode = table.stat().st_ino
+    monkeypatch.setattr(_core, "boot_id", lambda: "second")
+    assert columns_of(data.read_csv("a.csv")) == ROWS
+    assert table.stat().st_ino == inode
+    with table.open("r+b") as file:
+        file.write(bytes(16))
+    monkeypatch.setattr(_core, "boot_id", lambda: "third")
+    assert columns_of(data.read_csv("a.csv")) == ROWS
+
+
 def test_the_cache_keeps_to_its_size(cache, monkeypatch):
     monkeypatch.setenv("OARLOCK_DATA_CACHE", "20K")
     shards = []
@@ -239,7 +362,7 @@ def test_the_cache_keeps_to_its_size(cache, monkeypatch):
 
 def test_a_long_decode_shows_its_progress(monkeypatch, capsys):
     monkeypatch.setattr(_cache, "_QUIET_SECONDS", 0)
-    monkeypatch.setattr(_numpy, "BLOCK_BYTES", 8000)
+    monkeypatch.setattr(_npy, "BLOCK_BYTES", 8000)
     np.save("a.npy", np.zeros(2000))
     data.read_numpy("a.npy").count()
     assert "a.npy: 1,000 rows" in capsys.readouterr().err

@@ -6,6 +6,7 @@
 #include "checkpoint/checksum.hpp"
 #include "data/files.hpp"
 #include "data/table.hpp"
+#include "os/machine.hpp"
 #include "store/job_folder.hpp"
 #include "worker/datasets.hpp"
 #include "worker/session.hpp"
@@ -39,17 +40,22 @@ data::RowOrder order_from(const Selections& selections, std::optional<uint64_t> 
   return order;
 }
 
+/// The caller keeps the object, and lets nobody resize it.
+std::span<std::byte> bytes_of(nb::handle object, int flags = PyBUF_SIMPLE) {
+  Py_buffer view;
+  if (PyObject_GetBuffer(object.ptr(), &view, flags) != 0) throw nb::python_error();
+  const std::span bytes(static_cast<std::byte*>(view.buf), view.len);
+  PyBuffer_Release(&view);
+  return bytes;
+}
+
 void gather_into(const data::Table& table, const Pass& pass, const Outputs& outputs,
                  const nb::list& arrays) {
   std::vector<std::span<std::byte>> targets;
   targets.reserve(arrays.size());
   size_t bytes = 0;
   for (const nb::handle array : arrays) {
-    Py_buffer view;
-    if (PyObject_GetBuffer(array.ptr(), &view, PyBUF_WRITABLE) != 0) throw nb::python_error();
-    bytes += targets.emplace_back(static_cast<std::byte*>(view.buf), view.len).size();
-    // The list keeps the array, and nobody else has it yet.
-    PyBuffer_Release(&view);
+    bytes += targets.emplace_back(bytes_of(array, PyBUF_WRITABLE)).size();
   }
   std::optional<nb::gil_scoped_release> released;
   if (bytes >= least_bytes_without_gil) released.emplace();
@@ -58,12 +64,34 @@ void gather_into(const data::Table& table, const Pass& pass, const Outputs& outp
 
 nb::list gather_strings(const data::Table& table, const Pass& pass, uint64_t offset, bool as_text) {
   nb::list strings;
-  for (const uint64_t row : pass.rows) {
-    const std::string_view bytes = table.string_at(row, offset);
+  for (const std::string_view bytes : table.strings_at(pass.rows, offset)) {
     strings.append(as_text ? nb::object(nb::str(bytes.data(), bytes.size()))
                            : nb::object(nb::bytes(bytes.data(), bytes.size())));
   }
   return strings;
+}
+
+void interleave_into(const nb::list& columns, size_t rows, nb::handle records) {
+  std::vector<std::span<const std::byte>> sources;
+  for (const nb::handle column : columns) sources.emplace_back(bytes_of(column));
+  const auto target = bytes_of(records, PyBUF_WRITABLE);
+  const nb::gil_scoped_release released;
+  data::interleave(sources, rows, target);
+}
+
+void bind_checksums(nb::module_& module) {
+  using checkpoint::RunningChecksum;
+  module.def("checksum", checkpoint::checksum);
+  module.def("digest_of_files", checkpoint::digest_of_files, WithoutGil());
+  nb::class_<RunningChecksum>(module, "RunningChecksum")
+      .def(nb::init<>())
+      .def("add",
+           [](RunningChecksum& self, nb::handle contents) {
+             const auto bytes = bytes_of(contents);
+             const nb::gil_scoped_release released;
+             self.add({reinterpret_cast<const char*>(bytes.data()), bytes.size()});
+           })
+      .def("result", &RunningChecksum::result);
 }
 
 void bind_cursor(nb::module_& module) {
@@ -112,6 +140,7 @@ void bind_table(nb::module_& module) {
   module.def("converts", [](std::string_view from, std::string_view to) {
     return data::converts(parse_enum<Element>(from), parse_enum<Element>(to));
   });
+  module.def("interleave", interleave_into);
   nb::class_<data::Table>(module, "Table")
       .def(nb::init<int, uint64_t, uint64_t>())
       .def("gather", gather_into)
@@ -123,12 +152,13 @@ void bind_table(nb::module_& module) {
 void init_data(nb::module_& module) {
   bind_cursor(module);
   bind_table(module);
+  bind_checksums(module);
   module.def("datasets", [] { return worker::Session::current().identity().datasets; });
   module.def("fetch_dataset", worker::fetch_dataset, WithoutGil());
   module.def("list_files", data::list_files, WithoutGil());
   module.def("name_in_order", data::name_in_order);
-  module.def("checksum", checkpoint::checksum);
-  module.def("checksum_of_file", checkpoint::checksum_of_file, WithoutGil());
+  module.def("boot_id", os::boot_id);
+  module.def("usable_cores", os::usable_cores);
   module.def("home", store::home);
   module.def("check_name", check_name);
   module.def("parse_bytes", parse_bytes);

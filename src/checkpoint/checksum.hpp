@@ -1,8 +1,10 @@
 #pragma once
 
+#include <filesystem>
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace oarlock::checkpoint {
 
@@ -10,6 +12,9 @@ namespace oarlock::checkpoint {
 std::string checksum(std::string_view bytes);
 /// The same for an open file, from its start.
 std::string checksum_of_file(int fd);
+/// Stands for the contents of the files, in their order. It is taken on several threads, and is
+/// not the checksum of their bytes.
+std::string digest_of_files(const std::vector<std::filesystem::path>& files);
 
 /// The same for bytes that come a piece at a time.
 class RunningChecksum {

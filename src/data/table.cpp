@@ -46,7 +46,35 @@ Output::Copy converter(Element from, Element to) {
   return to == Element::i8 && from < Element::u8 ? converter_to<int64_t>(from) : nullptr;
 }
 
+template <size_t Width>
+void scatter(const std::byte* from, std::byte* to, size_t rows, size_t width, size_t stride) {
+  for (size_t row = 0; row < rows; ++row) {
+    std::memcpy(to + (row * stride), from + (row * width), Width > 0 ? Width : width);
+  }
+}
+
 }  // namespace
+
+void interleave(std::span<const std::span<const std::byte>> columns, size_t rows,
+                std::span<std::byte> records) {
+  if (rows == 0) return;
+  const size_t record_size = records.size() / rows;
+  size_t widths = 0;
+  for (const auto column : columns) widths += column.size() / rows;
+  if (widths != record_size) refuse("the columns do not fill the records");
+  // So few records at a time that they stay in the cache until their last column.
+  const size_t step = std::max<size_t>(16, (size_t{16} << 10) / std::max<size_t>(1, record_size));
+  for (size_t first = 0; first < rows; first += step) {
+    std::byte* to = records.data() + (first * record_size);
+    for (const auto column : columns) {
+      const size_t width = column.size() / rows;
+      if (width == 0) continue;
+      const auto copy = width == 8 ? scatter<8> : width == 4 ? scatter<4> : scatter<0>;
+      copy(column.data() + (first * width), to, std::min(step, rows - first), width, record_size);
+      to += width;
+    }
+  }
+}
 
 bool converts(Element from, Element to) { return converter(from, to) != nullptr; }
 
@@ -108,13 +136,25 @@ void Table::gather(std::span<const uint64_t> rows, std::span<const Output> outpu
   }
 }
 
-std::string_view Table::string_at(uint64_t row, uint64_t offset) const {
+std::vector<std::string_view> Table::strings_at(std::span<const uint64_t> rows,
+                                                uint64_t offset) const {
   std::array<uint64_t, 2> extent{};
-  if (row >= rows_ || offset + sizeof extent > record_size_) {
-    refuse("the string is not in the table");
+  for (const uint64_t row : rows) {
+    if (row >= rows_ || offset + sizeof extent > record_size_) {
+      refuse("the string is not in the table");
+    }
+    __builtin_prefetch(record(row) + offset);
   }
-  std::memcpy(extent.data(), record(row) + offset, sizeof extent);
-  return mapping_.text().substr(rows_ * record_size_).substr(extent[0], extent[1]);
+  const std::string_view heap = mapping_.text().substr(rows_ * record_size_);
+  std::vector<std::string_view> strings;
+  strings.reserve(rows.size());
+  for (const uint64_t row : rows) {
+    std::memcpy(extent.data(), record(row) + offset, sizeof extent);
+    const auto string = strings.emplace_back(heap.substr(extent[0], extent[1]));
+    __builtin_prefetch(string.data());
+    __builtin_prefetch(string.data() + std::min(string.size(), cache_line));
+  }
+  return strings;
 }
 
 }  // namespace oarlock::data

@@ -15,6 +15,10 @@ struct Field {
   uint64_t count = 0;
 };
 
+/// Lays columns of so many rows side by side, as a table's records.
+void interleave(std::span<const std::span<const std::byte>> columns, size_t rows,
+                std::span<std::byte> records);
+
 /// Whether a gather can turn the one into the other.
 bool converts(Element from, Element to);
 
@@ -51,8 +55,8 @@ class Table {
 
   void gather(std::span<const uint64_t> rows, std::span<const Output> outputs,
               std::span<const std::span<std::byte>> arrays) const;
-  /// The string whose offset and length lie at `offset` in the row's record.
-  std::string_view string_at(uint64_t row, uint64_t offset) const;
+  /// The strings whose offsets and lengths lie at `offset` in the rows' records.
+  std::vector<std::string_view> strings_at(std::span<const uint64_t> rows, uint64_t offset) const;
 
  private:
   const std::byte* record(uint64_t row) const {

@@ -1,16 +1,17 @@
 """Turns Arrow's columns into blocks, and refuses what would not come back as it went in."""
 
 import bisect
-from collections.abc import Callable, Iterator
-from typing import Any
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from oarlock.data._checks import require_columns, require_distinct
-from oarlock.data._sources import Options
-from oarlock.data._table import BLOCK_BYTES, Array, Block, Strings
+from oarlock.data._sources import Input, Options
+from oarlock.data._table import BLOCK_BYTES, Array, Block, Strings, block_bytes
 
 # Says where a row is, for an error: "a.csv, line 7".
 Locate = Callable[[int], str]
@@ -18,11 +19,29 @@ Locate = Callable[[int], str]
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 _TEXT = (pa.string(), pa.large_string(), pa.string_view())
 _BYTES = (pa.binary(), pa.large_binary(), pa.binary_view())
+_STRING_IDS = {kind.id for kind in (*_TEXT, *_BYTES, pa.binary(1))}
+
+
+class Part(NamedTuple):
+    batch: Any
+    origin: str
+    locate: Locate
 
 
 class _RowError(Exception):
     def __init__(self, row: int, problem: str) -> None:
         self.row, self.problem = row, problem
+
+
+@contextlib.contextmanager
+def opened(file: Input) -> Iterator[Any]:
+    """Decompresses by the file's extension."""
+    try:
+        with pa.input_stream(str(file.path)) as stream:
+            yield stream
+    except OSError as error:
+        # What pyarrow raises for a damaged or truncated archive names no file.
+        raise ValueError(f"{file.name} cannot be read: {error}") from None
 
 
 def first_true(mask: Any) -> int:
@@ -44,7 +63,8 @@ def first_fault(rows: int, read_first: Callable[[int], object]) -> int:
 
 
 def chosen_columns(names: list[str], options: Options, origin: str) -> list[str]:
-    require_distinct([name for name in names if name in (options.columns or names)], origin)
+    chosen = set(options.columns or names)
+    require_distinct([name for name in names if name in chosen], origin)
     named = [*(options.columns or ()), *options.fill_missing, *options.column_types]
     require_columns(named, names, origin)
     return options.columns or names
@@ -73,8 +93,33 @@ def block_of(batch: Any, options: Options, origin: str, locate: Locate) -> Block
     return Block(columns, origin)
 
 
+def blocks_of_parts(parts: Iterable[Part], options: Options) -> Iterator[Block]:
+    """Joins small batches, as from small files, since each column of a block costs a few calls."""
+    waiting: list[Part] = []
+    size = 0
+    for part in parts:
+        if waiting and not part.batch.schema.equals(waiting[0].batch.schema):
+            yield from _joined(waiting, options)
+            waiting, size = [], 0
+        waiting.append(part)
+        size += part.batch.get_total_buffer_size()
+        if 4 * size >= BLOCK_BYTES:
+            yield from _joined(waiting, options)
+            waiting, size = [], 0
+    yield from _joined(waiting, options)
+
+
+def _joined(parts: list[Part], options: Options) -> list[Block]:
+    if len(parts) > 1:
+        # Taken one by one, they give an error that names the right file and row.
+        with contextlib.suppress(ValueError):
+            table = pa.Table.from_batches([part.batch for part in parts])
+            return [block_of(table, options, parts[0].origin, parts[0].locate)]
+    return [block_of(part.batch, options, part.origin, part.locate) for part in parts]
+
+
 def blocks_of_table(table: Any, options: Options, origin: str) -> Iterator[Block]:
-    step = max(1, BLOCK_BYTES * table.num_rows // max(1, table.nbytes))
+    step = max(1, block_bytes(table.num_columns) * table.num_rows // max(1, table.nbytes))
     for start in range(0, table.num_rows, step):
         yield block_of(table.slice(start, step), options, origin, by_row(origin, start))
 
@@ -96,12 +141,12 @@ def _filled(values: Any, filler: object) -> Any:
 
 def _stored(values: Any) -> Array | Strings:
     kind = values.type
-    if kind not in (*_TEXT, *_BYTES) and not pa.types.is_fixed_size_binary(kind):
+    if kind.id not in _STRING_IDS:
         return _numbers(values)
     values = values.cast(pa.large_binary())
     _, offsets, data = values.buffers()
     ends = np.frombuffer(offsets, np.int64)[values.offset :][: len(values) + 1]
-    joined = data[int(ends[0]) : int(ends[-1])].to_pybytes() if data else b""
+    joined = memoryview(data)[ends[0] : ends[-1]] if data else b""
     return Strings("string" if kind in _TEXT else "bytes", np.diff(ends), joined)
 
 

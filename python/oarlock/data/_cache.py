@@ -72,9 +72,9 @@ class Entry:
         draft = self._scratch / "table"
         with draft.open("w+b") as file:
             write_table(decode(), file, self._scratch, self._limit)
-            os.fsync(file.fileno())
             table = Table(file)
         draft.rename(path)
+        _vouch_for(path)
         _trim(self._folder, self._limit, spared=path)
         return table
 
@@ -90,12 +90,28 @@ def _size_limit() -> int:
         raise ValueError(f"OARLOCK_DATA_CACHE: {error}") from None
 
 
+def _voucher(table: Path) -> Path:
+    """Tables are not flushed, so one from before the machine last started must be checked."""
+    return table.with_suffix(f".{_core.boot_id()}.link")
+
+
+def _vouch_for(table: Path) -> None:
+    with contextlib.suppress(FileExistsError):
+        _voucher(table).symlink_to(table.name)
+
+
 def _open(path: Path) -> Table | None:
+    path = path.resolve()
     try:
         with path.open("rb") as file:
             # The time of last use decides what goes first.
             os.utime(file.fileno())
-            return Table(file)
+            table = Table(file)
+            if not _voucher(path).is_symlink():
+                if not table.matches_checksum(file):
+                    return None
+                _vouch_for(path)
+            return table
     except (FileNotFoundError, DamagedTableError):
         return None
 

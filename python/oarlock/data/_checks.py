@@ -28,8 +28,9 @@ def column_list(name: str, columns: str | Iterable[str]) -> list[str]:
 
 
 def require_columns(wanted: Iterable[str], known: Collection[str], owner: str) -> None:
+    present = set(known)
     for name in wanted:
-        if name not in known:
+        if name not in present:
             guesses = difflib.get_close_matches(name, known, n=1)
             guess = f" (did you mean {guesses[0]!r}?)" if guesses else ""
             listed = ", ".join(list(known)[:20]) + (", ..." if len(known) > 20 else "")

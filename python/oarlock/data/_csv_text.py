@@ -6,25 +6,29 @@ import functools
 import io
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from oarlock.data._arrow import Locate
+from oarlock.data._arrow import Locate, opened
 from oarlock.data._checks import require_distinct
 from oarlock.data._sources import Input, Options
+from oarlock.data._table import block_bytes
 
+MISSING = ["", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None", "NaN", "nan", "-nan"]
 _DELIMITERS = ",;\t|"
-# No row may be longer.
+# A row may be this long.
 _BLOCK_BYTES = 1 << 20
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 
 def _spans_lines(column: Any) -> bool:
-    return any(pc.match_substring(column, end).true_count for end in "\r\n")
+    """For a column as it was read, whose last buffer is its cells end to end."""
+    text = bytes(column.buffers()[-1] or b"")
+    return b"\n" in text or b"\r" in text
 
 
 def _unquoted(column: Any) -> Any:
@@ -34,12 +38,48 @@ def _unquoted(column: Any) -> Any:
     return pc.replace_substring_regex(column, r'^ +"([^"]*)"\s*$', r"\1")
 
 
+def replaced(batch: Any, columns: dict[str, Any]) -> Any:
+    if not columns:
+        return batch
+    return pa.record_batch(dict(zip(batch.schema.names, batch.columns, strict=True)) | columns)
+
+
+def _is_filled(column: Any) -> Any:
+    return pc.not_equal(pc.utf8_trim_whitespace(column), "")
+
+
+def _without_empty_rows(batch: Any) -> Any:
+    if batch.num_columns == 1:
+        return batch
+    kept = _is_filled(batch.column(0))
+    for column in batch.columns[1:]:
+        if not kept.false_count:
+            return batch
+        kept = pc.or_(kept, _is_filled(column))
+    return batch.filter(kept)
+
+
+def _may_have_empty_rows(batch: Any, numbers: Iterable[str]) -> bool:
+    """As a number, an empty cell cannot be told from "NA"."""
+    if any(batch.column(name).null_count == 0 for name in numbers):
+        return False
+    valid = functools.reduce(pc.or_, (batch.column(name).is_valid() for name in numbers))
+    return bool(valid.false_count)
+
+
+@functools.lru_cache(maxsize=1)
+def _conversion(types: tuple[tuple[str, str], ...], decimal: str) -> Any:
+    return pyarrow.csv.ConvertOptions(
+        column_types=dict(types), null_values=MISSING, decimal_point=decimal
+    )
+
+
 class CsvFile:
     """pyarrow reads the cells. Only the header, and the line of a fault, are found in Python."""
 
     def __init__(self, file: Input, options: Options) -> None:
         self.name = file.name
-        self._path = str(file.path)
+        self._file = file
         self._options = options
         self._skipped = options.skip_rows
         self._delimiter = options.delimiter or ","
@@ -47,45 +87,57 @@ class CsvFile:
         # A delimiter at the end of each line, or a spreadsheet's empty column, leaves no name.
         self._labels = [name or f"(column {index})" for index, name in enumerate(header, 1)]
         self.columns = [name for name in header if name]
+        self._nameless = sorted(set(self._labels) - set(self.columns))
         require_distinct(self._labels, self.name)
 
-    def batches(self) -> Iterator[tuple[Any, Locate]]:
-        """Leaves out rows that have nothing in any cell, unless there is only one column."""
+    def first_cells(self, rows: int) -> dict[str, tuple[str, ...]]:
+        records = [cells for _, cells in itertools.islice(self._records(), rows)]
+        return dict(zip(self._labels, zip(*records, strict=True), strict=False))
+
+    def batches(self, numbers: Mapping[str, str]) -> Iterator[tuple[Any, Locate]]:
+        """Leaves out rows that have nothing in any cell, unless there is only one column.
+
+        The columns in `numbers` come in those types, or there is an error. The others are text.
+        """
         start = 0
         quotes_checked = False
-        for batch in self._read():
-            if not quotes_checked and any(map(_spans_lines, batch.columns)):
+        texts = [label for label in self._labels if label not in numbers]
+        for batch in self._read(numbers):
+            if not quotes_checked and any(_spans_lines(batch.column(label)) for label in texts):
                 # pyarrow lets a stray quote swallow all the rows up to the next one.
                 quotes_checked = True
                 for _ in self._records(strict=True):
                     pass
-            batch = pa.record_batch(list(map(_unquoted, batch.columns)), batch.schema.names)
-            trimmed = [pc.utf8_trim_whitespace(column) for column in batch.columns]
-            filled = [pc.not_equal(column, "") for column in trimmed]
-            kept = functools.reduce(pc.or_, filled) if len(filled) > 1 else None
-            for label, mask in zip(self._labels, filled, strict=True):
-                if label not in self.columns and not self._options.columns and mask.true_count:
-                    raise ValueError(
-                        f"{self.name}, line {self._skipped}: {label[1:-1]} has values but no name; "
-                        "name it, leave it out with columns=[...], or pass skip_rows=N if this "
-                        "line is a title"
-                    )
-            if kept is not None and kept.false_count:
-                batch = batch.filter(kept)
+            batch = replaced(batch, {label: _unquoted(batch.column(label)) for label in texts})
+            self._refuse_nameless(batch)
+            if not numbers:
+                batch = _without_empty_rows(batch)
+            elif _may_have_empty_rows(batch, numbers):
+                raise ValueError("a row has no numbers")
             if batch.num_rows:
                 yield batch, functools.partial(self._locate, start)
             start += batch.num_rows
 
-    def _read(self) -> Iterator[Any]:
+    def _refuse_nameless(self, batch: Any) -> None:
+        for label in () if self._options.columns else self._nameless:
+            if _is_filled(batch.column(label)).true_count:
+                raise ValueError(
+                    f"{self.name}, line {self._skipped}: {label[1:-1]} has values but no name; "
+                    "name it, leave it out with columns=[...], or pass skip_rows=N if this "
+                    "line is a title"
+                )
+
+    def _read(self, numbers: Mapping[str, str]) -> Iterator[Any]:
         if not self._labels:
             return
+        types = tuple((label, numbers.get(label, "string")) for label in self._labels)
         try:
-            with pa.input_stream(self._path) as stream:
+            with opened(self._file) as stream:
                 yield from pyarrow.csv.open_csv(
                     stream,
                     pyarrow.csv.ReadOptions(
                         use_threads=False,
-                        block_size=_BLOCK_BYTES,
+                        block_size=max(_BLOCK_BYTES, block_bytes(len(types)) // 2),
                         skip_rows=self._skipped,
                         column_names=self._labels,
                         encoding=self._options.encoding,
@@ -96,11 +148,11 @@ class CsvFile:
                         ignore_empty_lines=len(self._labels) > 1,
                         invalid_row_handler=lambda row: "error" if row.text.strip() else "skip",
                     ),
-                    pyarrow.csv.ConvertOptions(
-                        column_types=dict.fromkeys(self._labels, pa.string())
-                    ),
+                    _conversion(types, self._options.decimal),
                 )
         except (pa.ArrowInvalid, UnicodeError) as error:
+            if numbers:
+                raise
             self._explain(error)
 
     def _find_header(self) -> list[str]:
@@ -126,8 +178,8 @@ class CsvFile:
             raise ValueError(f"{self.name}, line {self._skipped + 1}: {error}") from None
         self._skipped += reader.line_num
         # pandas numbers columns that have no names.
-        counted = [str(index) for index in range(len(header))]
-        numbers = [name for name in header if _NUMBER.fullmatch(name) and name not in counted]
+        counted = set(map(str, range(len(header))))
+        numbers = [name for name in filter(_NUMBER.fullmatch, header) if name not in counted]
         if numbers and not self._options.columns:
             raise ValueError(
                 f"{self.name}, line {self._skipped}: the header has the number {numbers[0]} for a "
@@ -138,8 +190,10 @@ class CsvFile:
 
     def _lines(self) -> Iterator[str]:
         encoding = self._options.encoding
-        stream = pa.input_stream(self._path)
-        with io.TextIOWrapper(stream, encoding, "surrogateescape", newline="") as text:
+        with (
+            opened(self._file) as stream,
+            io.TextIOWrapper(stream, encoding, "surrogateescape", newline="") as text,
+        ):
             for number, line in itertools.islice(enumerate(text, 1), self._skipped, None):
                 if re.search("[\0\udc80-\udcff]", line):
                     raise ValueError(

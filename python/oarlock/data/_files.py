@@ -2,17 +2,20 @@
 
 import os
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from oarlock import _core
 from oarlock.data._extras import require
+from oarlock.data._threads import in_order
 
 # What the different stores call a sign that a file has changed.
 _VERSION_KEYS = ("ETag", "etag", "md5Hash", "mtime", "LastModified", "last_modified", "updated")
 # A file could be written again within one tick of its file system's clock.
 _SETTLING_SECONDS = 2
+_MOST_DOWNLOADS = 16
 
 
 @dataclass(frozen=True)
@@ -23,12 +26,27 @@ class File:
     store: Any = None
     path_in_store: str = ""
 
-    def on_disk(self, scratch: Path, index: int) -> Path:
-        if self.store is None:
-            return Path(self.name)
-        path = scratch / _core.name_in_order(index, Path(self.path_in_store))
-        self.store.get_file(self.path_in_store, str(path))
+    @property
+    def plain_name(self) -> str:
+        """Without the query of a web address, such as a signature, which hides the extension."""
+        is_web = self.name.startswith(("http://", "https://"))
+        return self.name.partition("?")[0] if is_web else self.name
+
+
+def on_disk(files: list[File], scratch: Path) -> Iterator[Path]:
+    """The files' paths, after downloading those at a URL into `scratch`."""
+    if files[0].store is None:
+        return (Path(file.name) for file in files)
+
+    def download(index: int) -> Path:
+        file = files[index]
+        path = scratch / _core.name_in_order(index, Path(file.plain_name))
+        file.store.get_file(file.path_in_store, str(path))
         return path
+
+    # The other stores, such as FTP, may have one connection that threads cannot share.
+    are_async = all(file.store.async_impl for file in files)
+    return in_order(download, range(len(files)), _MOST_DOWNLOADS if are_async else 1)
 
 
 def is_url(path: str) -> bool:
@@ -50,21 +68,28 @@ def _stamp_of(path: Path) -> object:
 
 def _find_remote(url: str) -> list[File]:
     store, root = require("fsspec", f"reading {url}").core.url_to_fs(url)
+    # fsspec keeps one store for the whole process, and with it the listings of earlier calls.
+    store.invalidate_cache()
     found: dict[str, dict[str, Any]] = {}
-    for match in [root] if store.exists(root) else store.glob(root):
-        if store.isfile(match):
-            found[match] = store.info(match)
+    matches = {root: store.info(root)} if store.exists(root) else store.glob(root, detail=True)
+    for match, details in matches.items():
+        if details["type"] != "directory" and not match.endswith("/"):
+            found[match] = details
             continue
-        for path, details in store.find(match, detail=True).items():
+        for path, inner in store.find(match, detail=True).items():
             parts = path.removeprefix(match).split("/")
-            if not any(part.startswith((".", "_")) for part in parts):
-                found[path] = details
+            # S3's console marks a folder with an empty object whose name ends in a slash.
+            is_file = inner["type"] != "directory" and not path.endswith("/")
+            if is_file and not any(part.startswith((".", "_")) for part in parts):
+                found[path] = inner
     if not found:
         raise ValueError(f"there is no file at {url}")
     files = []
     # Part by part, as local paths are sorted.
     for path in sorted(found, key=lambda path: path.split("/")):
         version = [str(found[path][key]) for key in _VERSION_KEYS if found[path].get(key)]
-        stamp = (url, found[path].get("size"), version) if version else None
+        written = found[path].get("mtime")
+        is_fresh = isinstance(written, int | float) and time.time() - written < _SETTLING_SECONDS
+        stamp = (url, found[path].get("size"), version) if version and not is_fresh else None
         files.append(File(store.unstrip_protocol(path), stamp, store, path))
     return files

@@ -1,6 +1,5 @@
 """Turns arrays, NumPy's files and Python's own values into blocks."""
 
-import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from oarlock.data._cache import Progress
 from oarlock.data._checks import require_columns
+from oarlock.data._npy import read_in_parts
 from oarlock.data._sources import Input, Options
 from oarlock.data._table import BLOCK_BYTES, Array, Block, Strings
 
@@ -17,17 +17,11 @@ VALUE = "value"
 
 def decode(inputs: list[Input], options: Options, _progress: Progress) -> Iterator[Block]:
     for file in inputs:
-        try:
-            loaded = np.load(file.path, mmap_mode="r")
-            if not isinstance(loaded, np.ndarray):
-                with loaded as archive:
-                    names = [name for name in archive.files if name in (options.columns or [name])]
-                    loaded = {name: archive[name] for name in names or archive.files}
-        except (EOFError, ValueError, zipfile.BadZipFile) as error:
-            raise ValueError(f"{file.name} cannot be read as NumPy arrays: {error}") from None
-        arrays = named_arrays(loaded, file.name)
-        require_columns(options.columns or (), arrays, file.name)
-        yield from blocks_of({name: arrays[name] for name in options.columns or arrays}, file.name)
+        for loaded in read_in_parts(file, options.columns):
+            arrays = named_arrays(loaded, file.name)
+            require_columns(options.columns or (), arrays, file.name)
+            chosen = {name: arrays[name] for name in options.columns or arrays}
+            yield from blocks_of(chosen, file.name)
 
 
 def named_arrays(data: Any, origin: str) -> dict[str, Array]:
@@ -36,7 +30,7 @@ def named_arrays(data: Any, origin: str) -> dict[str, Array]:
     arrays = {}
     for key, values in data.items() if isinstance(data, Mapping) else [(VALUE, data)]:
         name = str(key)
-        if np.ma.is_masked(values):
+        if type(values) is not np.ndarray and np.ma.is_masked(values):
             raise ValueError(f"column {name!r} of {origin} has masked values; fill them first")
         is_list = isinstance(values, list | tuple)
         array = array_of(values, name, origin) if is_list else np.asarray(values)

@@ -1,37 +1,74 @@
 """Reads Parquet a few pages at a time."""
 
+import contextlib
 from collections.abc import Iterator
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from oarlock.data._arrow import block_of, by_row, chosen_columns
+from oarlock.data._arrow import Part, blocks_of_parts, by_row, chosen_columns
 from oarlock.data._cache import Progress
 from oarlock.data._sources import Input, Options
-from oarlock.data._table import BLOCK_BYTES, Block
+from oarlock.data._table import BLOCK_BYTES, Block, block_bytes
+from oarlock.data._threads import decoders
+
+_MOST_ROWS = 65536
 
 
 def decode(inputs: list[Input], options: Options, _progress: Progress) -> Iterator[Block]:
+    with _more_threads():
+        yield from blocks_of_parts(_parts(inputs, options), options)
+
+
+@contextlib.contextmanager
+def _more_threads() -> Iterator[None]:
+    """pyarrow goes by OMP_NUM_THREADS, which is this task's share of the cores."""
+    usual = pa.cpu_count()
+    pa.set_cpu_count(decoders())
+    try:
+        yield
+    finally:
+        pa.set_cpu_count(usual)
+
+
+def _parts(inputs: list[Input], options: Options) -> Iterator[Part]:
+    schema, columns, step = pa.schema([]), [], None
     for file in inputs:
         try:
             # Without a buffer, a whole row group would be read at once.
-            with pq.ParquetFile(file.path, buffer_size=64 << 10, pre_buffer=False) as parquet:
-                yield from _blocks(parquet, options, file.name)
+            with pq.ParquetFile(
+                file.path, buffer_size=64 << 10, pre_buffer=False, page_checksum_verification=True
+            ) as parquet:
+                if (found := parquet.schema_arrow) != schema:
+                    # pandas stores an index that has no name as a column.
+                    names = [name for name in found.names if not name.startswith("__index_level_")]
+                    schema, columns = found, chosen_columns(names, options, file.name)
+                    step = _step_by_types(schema, columns)
+                start = 0
+                for batch in parquet.iter_batches(
+                    step or _step_by_sample(parquet, columns),
+                    columns=None if columns == schema.names else columns,
+                    use_threads=len(columns) > 1 and file.path.stat().st_size > BLOCK_BYTES,
+                ):
+                    yield Part(batch, file.name, by_row(file.name, start))
+                    start += batch.num_rows
         except (pa.ArrowException, OSError) as error:
             raise ValueError(f"{file.name} cannot be read as Parquet: {error}") from None
 
 
-def _blocks(parquet: Any, options: Options, origin: str) -> Iterator[Block]:
-    # pandas stores an index that has no name as a column.
-    names = [name for name in parquet.schema_arrow.names if not name.startswith("__index_level_")]
-    columns = chosen_columns(names, options, origin)
+def _step_by_types(schema: Any, columns: list[str]) -> int | None:
+    """The rows of a block, if no column takes over 8 bytes a row."""
+    if all(pa.types.is_primitive(schema.field(name).type) for name in columns):
+        return _step(columns, 8 * len(columns))
+    return None
+
+
+def _step_by_sample(parquet: Any, columns: list[str]) -> int:
     # The sizes on file say little about rows that were stored through a dictionary.
     sample = next(parquet.iter_batches(16, columns=columns, use_threads=False), None)
-    if sample is None:
-        return
-    step = max(1, min(65536, BLOCK_BYTES * sample.num_rows // max(1, sample.nbytes)))
-    start = 0
-    for batch in parquet.iter_batches(step, columns=columns, use_threads=False):
-        yield block_of(batch, options, origin, by_row(origin, start))
-        start += batch.num_rows
+    return _step(columns, sample.nbytes // sample.num_rows if sample else 1)
+
+
+def _step(columns: list[str], row_bytes: int) -> int:
+    return max(1, min(_MOST_ROWS, block_bytes(len(columns)) // max(1, row_bytes)))

@@ -5,13 +5,14 @@ import math
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from oarlock import _core
 from oarlock.data._cache import Entry, Progress, cache_folder, key_of
 from oarlock.data._extras import require
-from oarlock.data._files import File, find_files
+from oarlock.data._files import File, find_files, on_disk
 from oarlock.data._table import Block, Table, write_table
 
 _FORMATS = {
@@ -20,6 +21,10 @@ _FORMATS = {
     **dict.fromkeys([".npy", ".npz"], "numpy"),
     **dict.fromkeys([".parquet", ".pq"], "parquet"),
 }
+
+
+class WrongGuessError(Exception):
+    """The types of the first rows do not suit the rest, or something else needs a closer look."""
 
 
 @dataclass(frozen=True)
@@ -66,14 +71,17 @@ class Files:
             if table := entry.by_stamps():
                 return table
             progress = Progress(self.patterns[0])
-            inputs, checksums = [], []
-            for index, file in enumerate(files):
-                progress.show(f"reading file {index + 1} of {len(files)}")
-                inputs.append(Input(file.on_disk(scratch, index), file.name))
-                with inputs[-1].path.open("rb") as contents:
-                    checksums.append(_core.checksum_of_file(contents.fileno()))
-            key = key_of(recipe, checksums)
-            table = entry.by_content(key, lambda: _decode(*recipe, inputs, progress))
+            inputs = []
+            for file, path in zip(files, on_disk(files, scratch), strict=True):
+                inputs.append(Input(path, file.name))
+                progress.show(f"reading file {len(inputs)} of {len(files)}")
+            key = key_of(recipe, _core.digest_of_files([file.path for file in inputs]))
+            decode = partial(_decode, *recipe, inputs, progress)
+            try:
+                table = entry.by_content(key, partial(decode, may_guess=True))
+            except WrongGuessError:
+                table = None
+            table = table or entry.by_content(key, partial(decode, may_guess=False))
             if all(file.stamp is not None for file in files):
                 entry.remember_stamps(key)
             return table
@@ -113,7 +121,7 @@ Source = Files | Memory | Written
 def _format_of(files: list[File]) -> str:
     first: dict[str, str] = {}
     for file in files:
-        suffixes = [suffix for suffix in Path(file.name.lower()).suffixes if suffix in _FORMATS]
+        suffixes = [part for part in Path(file.plain_name.lower()).suffixes if part in _FORMATS]
         if not suffixes:
             raise ValueError(
                 f"cannot tell the format of {file.name}, which ends in none of "
@@ -128,16 +136,24 @@ def _format_of(files: list[File]) -> str:
 
 
 def _decode(
-    format: str, options: Options, inputs: list[Input], progress: Progress
+    format: str, options: Options, inputs: list[Input], progress: Progress, may_guess: bool
 ) -> Iterator[Block]:
     if format != "numpy":
         require("pyarrow", f"reading {inputs[0].name}")
+    decoder = importlib.import_module(f"oarlock.data._{format}")
+    # Text has no types of its own. Guessing them saves a pass over the files; it gives the table
+    # that `decode` would, or an error, which `decode` then words properly or gets past.
+    guesses = may_guess and hasattr(decoder, "decode_by_guess")
+    decode = decoder.decode_by_guess if guesses else decoder.decode
     rows = 0
-    for block in importlib.import_module(f"oarlock.data._{format}").decode(
-        inputs, options, progress
-    ):
-        yield block
-        rows += len(next(iter(block.columns.values())))
-        progress.show(f"{rows:,} rows, now in {block.origin}")
+    try:
+        for block in decode(inputs, options, progress):
+            yield block
+            rows += block.rows
+            progress.show(f"{rows:,} rows, now in {block.origin}")
+    except ValueError as error:
+        if guesses:
+            raise WrongGuessError from error
+        raise
     if rows == 0:
         raise ValueError(f"{', '.join(file.name for file in inputs[:3])} has no rows")

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
@@ -41,14 +41,23 @@ class Group:
         return [Layout([column], column.type, (column.width,)) for column in self.columns]
 
 
-def plan_groups(
-    table: Table,
-    label: str | None,
-    features: Iterable[str] | None,
-    label_type: Any,
-    feature_types: Any,
-) -> list[Group]:
+class TensorColumns(TypedDict, total=False):
+    label_column: str | None
+    feature_columns: Iterable[str] | None
+    label_column_dtype: Any
+    feature_column_dtypes: Any
+
+
+def plan_groups(table: Table, chosen: TensorColumns) -> list[Group]:
     """The features, and then the label if there is one."""
+    known = ["batch_size", "drop_last", *TensorColumns.__annotations__]
+    if unknown := chosen.keys() - known:
+        raise TypeError(f"there is no option {min(unknown)!r}; there are {', '.join(known)}")
+    label, features = chosen.get("label_column"), chosen.get("feature_columns")
+    label_type, feature_types = (
+        chosen.get("label_column_dtype"),
+        chosen.get("feature_column_dtypes"),
+    )
     if not isinstance(label, str | None):
         raise TypeError(f"label_column must be a column's name, not {label!r}")
     if features is None:

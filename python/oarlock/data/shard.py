@@ -1,7 +1,7 @@
 """What a training loop reads its batches from."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from oarlock import _core
 from oarlock.data._batches import Batches, Layout, Place
 from oarlock.data._checks import LARGEST_BATCH, column_list, require_columns, whole_number
 from oarlock.data._table import Array, Table
-from oarlock.data._tensors import Assembler, plan_groups
+from oarlock.data._tensors import Assembler, TensorColumns, plan_groups
 
 
 class _Reader:
@@ -48,56 +48,38 @@ class _Reader:
         return Batches(table, self._place, _batching(batch_size, drop_last), layouts, finish)
 
     def to_torch(
-        self,
-        *,
-        label_column: str | None = None,
-        feature_columns: Iterable[str] | None = None,
-        label_column_dtype: Any = None,
-        feature_column_dtypes: Any = None,
-        batch_size: int = 1,
-        drop_last: bool = False,
+        self, *, batch_size: int = 1, drop_last: bool = False, **columns: Unpack[TensorColumns]
     ) -> Batches[tuple[Any, Any]]:
-        """Pairs of one (N, features) tensor and an (N, 1) label, which is None if none is named.
+        """Pairs of one (N, features) tensor and an (N, 1) label, or None with no `label_column`.
 
-        The features are all other columns by default. A lone column of arrays keeps its shape.
-        `feature_column_dtypes` is one type, a list of them, or a dict by column.
+        `feature_columns` are all the others by default. A lone column of arrays keeps its shape.
+        `label_column_dtype` is a type. `feature_column_dtypes` is one, a list, or a dict by column.
         """
         import torch
 
-        groups = plan_groups(
-            self._table, label_column, feature_columns, label_column_dtype, feature_column_dtypes
-        )
-        assembler, wrap = Assembler(groups, torch), torch.from_numpy
+        groups = plan_groups(self._table, columns)
+        assembler, wrap, has_label = Assembler(groups, torch), torch.from_numpy, len(groups) > 1
 
         def finish(arrays: list[Array], _current: _core.Pass) -> tuple[Any, Any]:
             if assembler.is_direct:
-                return wrap(arrays[0]), None if label_column is None else wrap(arrays[1])
+                return wrap(arrays[0]), wrap(arrays[1]) if has_label else None
             tensors = assembler.assemble(arrays)
-            return tensors[0], None if label_column is None else tensors[1]
+            return tensors[0], tensors[1] if has_label else None
 
         batching = _batching(batch_size, drop_last)
         return Batches(self._table, self._place, batching, assembler.layouts, finish)
 
     def to_tf(
-        self,
-        *,
-        label_column: str | None = None,
-        feature_columns: Iterable[str] | None = None,
-        label_column_dtype: Any = None,
-        feature_column_dtypes: Any = None,
-        batch_size: int = 1,
-        drop_last: bool = False,
+        self, *, batch_size: int = 1, drop_last: bool = False, **columns: Unpack[TensorColumns]
     ) -> Any:
         """A `tf.data.Dataset` shaped as for `to_torch`, of features alone if there is no label."""
         import tensorflow as tf
 
-        groups = plan_groups(
-            self._table, label_column, feature_columns, label_column_dtype, feature_column_dtypes
-        )
+        groups = plan_groups(self._table, columns)
         assembler = Assembler(groups, np)
 
         def unless_alone(parts: list[Any]) -> Any:
-            return parts[0] if label_column is None else tuple(parts)
+            return tuple(parts) if len(groups) > 1 else parts[0]
 
         batches = Batches(
             self._table,
