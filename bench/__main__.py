@@ -4,6 +4,9 @@ import argparse
 import sys
 import traceback
 
+import chaos
+import goodput
+
 import checkpoints
 import cluster
 import collectives
@@ -22,6 +25,8 @@ from harness import describe_machine, format_table
 # Each area is a module whose `measure(repeats)` yields comparisons.
 AREAS = {
     "launch": launch,
+    "goodput": goodput,
+    "chaos": chaos,
     "checkpoints": checkpoints,
     "states": states,
     "collectives": collectives,

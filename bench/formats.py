@@ -32,21 +32,21 @@ class Case:
 
 
 TEXT = Case("Parquet, 1M rows with two strings", "parquet", 10**6, numbers=1, strings=2)
-LONG = Case("CSV, 1M rows of 16 numbers", "csv", 10**6)
-TENTH = Case("CSV, 100k rows of 16 numbers", "csv", 10**5)
+LONG = Case("CSV, 500k rows of 16 numbers", "csv", 500_000)
+TENTH = Case("CSV, 50k rows of 16 numbers", "csv", 50_000)
 CASES = (
-    Case("Parquet, 2M rows of 16 numbers", "parquet", 2 * 10**6),
+    Case("Parquet, 1M rows of 16 numbers", "parquet", 10**6),
     Case("Parquet, 20k rows of 1,000 columns", "parquet", 20_000, numbers=1000),
-    Case("Parquet, 2,000 small files", "parquet", 200_000, files=2000),
+    Case("Parquet, 1,000 small files", "parquet", 100_000, files=1000),
     TEXT,
     TENTH,
     LONG,
-    Case("CSV, 10k rows of 1,000 columns", "csv", 10_000, numbers=1000),
+    Case("CSV, 5k rows of 1,000 columns", "csv", 5000, numbers=1000),
     Case("CSV, 1,000 small files", "csv", 100_000, files=1000),
     Case("CSV, 500k rows with two strings", "csv", 500_000, numbers=1, strings=2),
-    Case("JSON lines, 300k rows of 16 numbers", "jsonl", 300_000),
+    Case("JSON lines, 200k rows of 16 numbers", "jsonl", 200_000),
     Case("JSON lines, 1,000 small files", "jsonl", 100_000, files=1000),
-    Case("NumPy, 2,000 small files", "npy", 200_000, files=2000),
+    Case("NumPy, 1,000 small files", "npy", 100_000, files=1000),
 )
 
 
@@ -66,7 +66,7 @@ def measure(repeats: int) -> Iterator[Comparison]:
                 what = f"{case.name}: peak memory of a rank"
                 yield Comparison(what, "MiB", ours[case]["memory"], peer, theirs["memory"])
     tenths = 10 * ours[TENTH]["first"]
-    yield Comparison(LONG.name, "ms", ours[LONG]["first"], "*10 x 100k rows*", tenths, NEARLY)
+    yield Comparison(LONG.name, "ms", ours[LONG]["first"], "*10 x 50k rows*", tenths, NEARLY)
 
 
 def read(case: Case, folder: Path, reader: str) -> Figures:
@@ -82,7 +82,9 @@ def write(case: Case, folder: Path) -> Path:
     random = np.random.default_rng(0)
     numbers = random.integers(-(10**5), 10**5, (case.numbers, case.rows)) / 1000
     columns = {f"x{index}": values for index, values in enumerate(numbers)}
-    phrases = pa.array([f"phrase {index} " + "word " * (index % 20) + "end" for index in range(10**5)])
+    phrases = pa.array(
+        [f"phrase {index} " + "word " * (index % 20) + "end" for index in range(10**5)]
+    )
     for index in range(case.strings):
         columns[f"text{index}"] = phrases.take(random.integers(len(phrases), size=case.rows))
     table, step = pa.table(columns), case.rows // case.files

@@ -76,9 +76,10 @@ def describe_machine() -> str:
     versions = ", ".join(
         f"{package} {metadata.version(distributions[package][0])}" for package in REPORTED_PACKAGES
     )
+    kernel = platform.release().partition("-")[0]
     return (
         f"{len(os.sched_getaffinity(0))} cores of {model[1] if model else platform.machine()}, "
-        f"{psutil.virtual_memory().total / 2**30:.0f} GiB, Linux {platform.release().split('-')[0]}.\n"
+        f"{psutil.virtual_memory().total / 2**30:.0f} GiB, Linux {kernel}.\n"
         f"Python {platform.python_version()}, {versions}."
     )
 

@@ -42,7 +42,7 @@ def floods(shell: Shell, repeats: int) -> Iterator[Comparison]:
 
 
 def metrics(shell: Shell, repeats: int) -> Iterator[Comparison]:
-    for reports, values in (500_000, 4), (1000, 2000):
+    for reports, values in (300_000, 4), (500, 2000):
         name, what = f"values-{values}", f"{reports:,} reports of {values:,} numbers"
         shell.run(*OARLOCK, "-n", name, LONG_JOB, "reports", reports, values)
         as_csv = [sys.executable, LONG_JOB, "log-as-csv"]
@@ -51,7 +51,10 @@ def metrics(shell: Shell, repeats: int) -> Iterator[Comparison]:
             for costs in medians(
                 what,
                 repeats,
-                *(shell.timed(*JOBS, "metrics", name, *form) for form in ([], ["--csv"], ["--json"])),
+                *(
+                    shell.timed(*JOBS, "metrics", name, *form)
+                    for form in ([], ["--csv"], ["--json"])
+                ),
                 shell.timed(*as_csv),
             )
         )

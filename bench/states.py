@@ -20,7 +20,8 @@ RUN = (*OARLOCK, "--keep", "all")
 def measure(repeats: int) -> Iterator[Comparison]:
     for state, quickest in STATES.items():
         command = (*RUN, PROGRAMS / "other_states.py", state)
-        (costs,) = medians(state, repeats, partial(figures_of, *command))
+        # The program takes the best of three for itself.
+        (costs,) = medians(state, 1, partial(figures_of, *command))
         pause = "async pause" if quickest == ASYNC_SAVE else "torch pause"
         for what, ours, peer, theirs in [
             ("pause in a save", "pause", quickest, pause),
@@ -32,7 +33,10 @@ def measure(repeats: int) -> Iterator[Comparison]:
     (costs,) = medians(
         "many files and saves", repeats, partial(figures_of, *RUN, PROGRAMS / "many_saves.py")
     )
-    folder, saves = "a folder of 2,000 small files, until durable", "1,000 small saves, until durable"
+    folder, saves = (
+        "a folder of 1,000 small files, until durable",
+        "500 small saves, until durable",
+    )
     for what, ours, peer, theirs in [
         (folder, "folder", "an fsync for each file", "folder by fsync"),
         (folder, "folder", "*writing them, and one `syncfs`*", "folder by syncfs"),

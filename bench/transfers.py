@@ -16,7 +16,7 @@ from job import MIB, OARLOCK, running
 from ray_cluster import ray_cluster
 from shell import Shell
 
-FILES, LARGE_MIB = 5000, 256
+FILES, LARGE_MIB = 1000, 256
 # Node 1 gets an empty folder in place of node 0's, so that everything has to travel.
 APART = ["unshare", "--mount", "sh", "-c", 'mount --bind "$1" "$2" && shift 2 && exec "$@"', "sh"]
 
@@ -52,13 +52,21 @@ def between_hosts(shell: Shell, repeats: int) -> Iterator[Comparison]:
         "two hosts",
         repeats,
         partial(on_two_hosts, shell.folder),
-        *(shell.timed(*piped(name, then)) for name in ("code", "large") for then in ("true", "sync")),
+        *(
+            shell.timed(*piped(name, then))
+            for name in ("code", "large")
+            for then in ("true", "sync")
+        ),
     )
     for what, name, floor in [
         (f"{FILES:,} files of code to another host, and its task's start", "start", small),
         (f"a dataset of {LARGE_MIB} MiB to another host", "dataset", large),
         (f"a checkpoint of {LARGE_MIB} MiB from another host, until durable", "save", large_synced),
-        (f"a checkpoint of {FILES:,} files from another host, until durable", "folder", small_synced),
+        (
+            f"a checkpoint of {FILES:,} files from another host, until durable",
+            "folder",
+            small_synced,
+        ),
     ]:
         peer = "*a local `tar` pipe*" if floor in (small, large) else "*the same, and `sync`*"
         yield Comparison(what, "ms", ours[name], peer, floor["ms"])

@@ -1,4 +1,4 @@
-"""Times shuffled batches of a folder's files on each rank: python decoding.py FORMAT FOLDER READER"""
+"""Times shuffled batches of a folder on each rank: python decoding.py FORMAT FOLDER READER"""
 
 import itertools
 import resource

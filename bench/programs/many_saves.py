@@ -10,7 +10,7 @@ from torch_saves import save_durably
 
 import oarlock
 
-FILES, SAVES = 2000, 1000
+FILES, SAVES = 1000, 500
 STATE = {"weight": torch.ones(1000)}
 
 
