@@ -16,6 +16,17 @@ OLD = EXAMPLES.parent / ".venv/old"
 JAX = ["--framework", "jax"]
 MXNET = ["--python", OLD / "mxnet/bin/python", "--framework", "mxnet", "--role", "scheduler=1"]
 
+# What `srun oarlock run` leaves to every task, and frameworks read. It must not mislead them.
+ONE_SLURM_TASK = {
+    "SLURM_JOB_ID": "7",
+    "SLURM_JOB_NAME": "train",
+    "SLURM_STEP_NODELIST": "localhost",
+    "SLURM_NTASKS": "1",
+    "SLURM_PROCID": "0",
+    "SLURM_LOCALID": "0",
+    "SLURM_NODEID": "0",
+}
+
 
 def example(framework):
     return EXAMPLES / f"frameworks/with_{framework}.py"
@@ -39,7 +50,8 @@ def assert_one_good_model(result, ranks=2):
     ids=["lightning", "accelerate", "transformers"],
 )
 def test_framework_splits_the_data_and_trains_one_model(oarlock, framework, arguments, steps_alone):
-    result = oarlock.run("-n", "job", "--nproc-per-node", 2, example(framework), *arguments)
+    command = "-n", "job", "--nproc-per-node", 2, example(framework), *arguments
+    result = oarlock.run(*command, env=ONE_SLURM_TASK)
     assert printed(result, "steps") == [str(steps_alone // 2)] * 2
     assert_one_good_model(result)
     job = oarlock.describe("job")
@@ -58,7 +70,7 @@ def test_framework_splits_the_data_and_trains_one_model(oarlock, framework, argu
     ],
 )
 def test_ranks_with_data_of_their_own_train_one_model(oarlock, framework, options):
-    assert_one_good_model(oarlock.run("-w", 2, *options, example(framework)))
+    assert_one_good_model(oarlock.run("-w", 2, *options, example(framework), env=ONE_SLURM_TASK))
 
 
 def test_jax_trains_across_hosts(hosts):
