@@ -95,6 +95,14 @@ TEST(Hangs, TheTimeoutFollowsTheWarning) {
   EXPECT_EQ(job.state.job.failure.value().cause.task, "worker-1");
 }
 
+TEST(Hangs, AnAttemptThatOutlivesKillIsExplained) {
+  Watched job(1);
+  job.handle(Cancel{130});
+  EXPECT_EQ(job.wait_for_examination(), -1);
+  EXPECT_THAT(job.shown,
+              testing::ElementsAre(HasSubstr("for worker-0 to stop"), HasSubstr("after KILL")));
+}
+
 TEST(Hangs, ASignOfLifeDuringTheExaminationSavesTheAttempt) {
   Watched job(1, Seconds(10));
   EXPECT_EQ(job.wait_for_examination(), 10);

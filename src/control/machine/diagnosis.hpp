@@ -19,4 +19,7 @@ Failure make_failure(const State& state, size_t cause);
 /// The tasks that have started and are not gone.
 std::vector<std::string> names_still_running(const State& state);
 
+/// What a stopping attempt still waits for.
+std::string explain_slow_stop(const State& state);
+
 }  // namespace oarlock::control

@@ -20,8 +20,9 @@ std::optional<Time> silence_matters_at(const State& state) {
   const Attempt& attempt = state.attempt;
   const bool only_serves = attempt.ranks_at_rest == state.placement.world_size;
   std::optional<Seconds> length = fatal_silence(state);
-  if (!attempt.silence.noted)
+  if (!attempt.silence.noted) {
     length = std::min(suspicious_silence, length.value_or(suspicious_silence));
+  }
   return length && !only_serves ? std::optional(attempt.silence.since + *length) : std::nullopt;
 }
 

@@ -7,6 +7,7 @@ namespace {
 
 constexpr Seconds exit_handler_time{3};
 constexpr Seconds slow_stop{1.5};
+constexpr Seconds slow_kill{60};
 
 }  // namespace
 
@@ -235,19 +236,10 @@ void Transition::on(Tick& /*tick*/) {
   } else if (auto* stopping = in<Stopping>()) {
     if (passed(stopping->spare_until)) signal_tasks(false);
     if (passed(stopping->kill_at)) {
-      *stopping = {.cause = stopping->cause};
+      *stopping = {.cause = stopping->cause, .explain_at = now_ + slow_kill};
       signal_tasks(true);
     }
-    if (passed(stopping->explain_at)) {
-      const auto names = names_still_running(state_);
-      announce(
-          "slow_stop",
-          fmt::format("{}waiting up to {} for {} to stop",
-                      stopping->cause ? headline(attempt_.symptoms[*stopping->cause]) + "; " : "",
-                      format_duration(state_.job.spec.grace),
-                      names.empty() ? "processes that the tasks started" : list_briefly(names)),
-          true);
-    }
+    if (passed(stopping->explain_at)) announce("slow_stop", explain_slow_stop(state_), true);
   }
 }
 
