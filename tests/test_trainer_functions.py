@@ -9,6 +9,7 @@ import threading
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import oarlock as sgd
@@ -27,6 +28,22 @@ def test_results_are_in_rank_order_and_each_rank_has_its_own_config(owner):
     assert trainer.run(train, config) == [(3, rank, rank, 11) for rank in range(11)]
     assert config == {"epochs": 3}
     assert trainer.run(lambda config: config) == [{}] * 11
+
+
+def test_large_arrays_arrive_whole_and_are_each_ranks_own(owner):
+    def train(config):
+        config["rows"][0, 0] += 1 + sgd.world_rank()
+        return config
+
+    rows = np.arange(300_003.0).reshape(3, -1)
+    frozen = np.frombuffer(bytes(range(256)) * 5000, np.uint8)
+    config = {"rows": rows, "same": rows, "by column": np.asfortranarray(rows), "frozen": frozen}
+    for rank, seen in enumerate(owner.trainer().run(train, config)):
+        assert seen["same"] is seen["rows"]
+        assert seen["rows"][0, 0] == 1 + rank
+        assert np.array_equal(seen["rows"][:, 1:], rows[:, 1:])
+        assert np.array_equal(seen["by column"], rows)
+        assert np.array_equal(seen["frozen"], frozen)
 
 
 def test_tensorflow_backend_lists_only_workers(owner):

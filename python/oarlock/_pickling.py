@@ -4,13 +4,20 @@ import functools
 import inspect
 import io
 import marshal
+import mmap
+import os
 import pickle
+import struct
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import IO, Any
 
 import cloudpickle
+
+_LEAST_MAPPED_BYTES = 1 << 20
+_START = struct.Struct("<Q")
 
 
 @dataclass(frozen=True)
@@ -18,11 +25,25 @@ class Parcel:
     """A pickled value, and what went into it."""
 
     data: bytes
+    # The memory of large arrays, which is not copied until it is written.
+    buffers: list[memoryview]
     # The classes and functions of the main script or notebook, which travel as code.
     definitions: list[Any]
     code: list[CodeType]
     # The modules that unpickling imports.
     modules: set[str]
+
+    def write(self, path: Path) -> None:
+        """Each buffer begins on a page, and is followed by where they all lie, and the pickles."""
+        with path.open("wb") as file:
+            extents = []
+            for buffer in self.buffers:
+                extents.append((file.seek(-file.tell() % mmap.PAGESIZE, os.SEEK_CUR), len(buffer)))
+                file.write(buffer)
+            start = file.tell()
+            pickle.dump(extents, file)
+            file.write(self.data)
+            file.write(_START.pack(start))
 
 
 def pack(value: object, name: str) -> Parcel:
@@ -36,12 +57,20 @@ def pack(value: object, name: str) -> Parcel:
     definitions = list(pickler.definitions)
     # The pickler remembers what it wrote, so these are references into the value.
     pickler.dump(definitions)
-    return Parcel(file.getvalue(), definitions, pickler.code, pickler.modules - {"__main__"})
+    modules = pickler.modules - {"__main__"}
+    return Parcel(file.getvalue(), pickler.buffers, definitions, pickler.code, modules)
 
 
 def unpack(file: IO[bytes]) -> tuple[Any, list[Any]]:
     """Returns a parcel's value and its definitions."""
-    unpickler = pickle.Unpickler(file)
+    file.seek(-_START.size, os.SEEK_END)
+    file.seek(*_START.unpack(file.read()))
+    buffers = []
+    if extents := pickle.load(file):
+        # A host's tasks share the pages until one writes to them.
+        mapped = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
+        buffers = [mapped[start : start + size] for start, size in extents]
+    unpickler = pickle.Unpickler(file, buffers=buffers)
     return unpickler.load(), unpickler.load()
 
 
@@ -69,9 +98,17 @@ class _OwnersDefinition:
     """Names, in a reply, the call that looks a definition up by its number."""
 
 
+def _stays_inside(outside: list[memoryview], buffer: pickle.PickleBuffer) -> bool:
+    if buffer.raw().nbytes < _LEAST_MAPPED_BYTES:
+        return True
+    outside.append(buffer.raw())
+    return False
+
+
 class _NotingPickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, file: IO[bytes]) -> None:
-        super().__init__(file)
+        self.buffers: list[memoryview] = []
+        super().__init__(file, buffer_callback=functools.partial(_stays_inside, self.buffers))
         self.definitions: list[Any] = []
         self.code: list[CodeType] = []
         self.modules: set[str] = set()

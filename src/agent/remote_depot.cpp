@@ -33,7 +33,7 @@ class RemoteDepot : public Depot {
   std::vector<FileEntry> store_folder(const RunSpec& run, const SaveId& save, int task,
                                       const std::stop_token& stop) override {
     const std::string part = checkpoint::part_folder(task);
-    auto files = checkpoint::seal_part(staging(run, save), part);
+    auto files = checkpoint::seal_part(staging(run, save), part, os::Durability::cached);
     auto link = outpost_.open_file_link(stop);
     link.tell(wire::PutPart{save});
     link.tell(wire::FileStart{part});

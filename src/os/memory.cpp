@@ -4,12 +4,9 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <atomic>
-#include <mutex>
-#include <vector>
 
 #include "os/machine.hpp"
-#include "os/process.hpp"
+#include "os/threads.hpp"
 
 namespace oarlock::os {
 namespace {
@@ -86,25 +83,7 @@ void in_parallel(size_t count, size_t bytes, const std::function<void(size_t)>& 
   constexpr size_t bytes_worth_a_thread = size_t{4} << 20;
   // Beyond this the memory bus is the limit.
   static const size_t most_threads = std::min(usable_cores(), 8);
-  std::atomic<size_t> next = 0;
-  std::once_flag failed;
-  std::exception_ptr failure;
-  const auto share = [&] {
-    try {
-      for (size_t item = next++; item < count; item = next++) work(item);
-    } catch (...) {
-      std::call_once(failed, [&] { failure = std::current_exception(); });
-      next = count;
-    }
-  };
-  {
-    std::vector<std::jthread> helpers;
-    while (helpers.size() + 1 < std::min({most_threads, count, bytes / bytes_worth_a_thread})) {
-      helpers.push_back(start_thread(share));
-    }
-    share();
-  }
-  if (failure) std::rethrow_exception(failure);
+  share_among_threads(count, std::min(most_threads, bytes / bytes_worth_a_thread), work);
 }
 
 }  // namespace oarlock::os

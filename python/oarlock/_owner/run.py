@@ -79,7 +79,7 @@ class Run:
         setup = _call.Setup(_call.Surroundings.of_caller(code), call.process_group)
         (self.spec.call_folder / _call.SETUP_FILE).write_bytes(pickle.dumps(setup))
         for name, parcel in parcels.items():
-            (self.spec.call_folder / name).write_bytes(parcel.data)
+            parcel.write(self.spec.call_folder / name)
 
         job.preloaded = choose_preload(
             call.hook,
