@@ -33,7 +33,8 @@ std::optional<std::string> restart_after(const Run& run, const Symptom& cause) {
   if (!is_fault(cause.kind) && !spec.retry_exceptions) return std::nullopt;
   if (spec.max_retries) return within(run.restarts, *spec.max_retries);
   // Any other script would begin again from the top, and might overwrite what it had done.
-  const bool is_safe = calls_function(spec) || (run.loads_checkpoints && !run.checkpoints.empty());
+  const bool is_safe = calls_function(spec) || (run.start && run.start->own) ||
+                       (run.loads_checkpoints && !run.checkpoints.empty());
   if (!is_safe) return std::nullopt;
   return within(run.restarts_without_checkpoint, most_restarts_without_checkpoint,
                 " with no new checkpoint");

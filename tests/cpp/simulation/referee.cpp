@@ -127,8 +127,8 @@ bool Referee::deserves_restart(FailureKind kind) {
   if (spec.max_restarts) return run_.restarts < *spec.max_restarts;
   if (kind == FailureKind::error && !spec.retry_exceptions) return false;
   if (spec.max_retries) return run_.restarts < *spec.max_retries;
-  return run_.restarts_since_commit < 3 &&
-         (calls_function(spec) || (run_.has_loaded && !newest_[spec.number].empty()));
+  return run_.restarts_since_commit < 3 && (calls_function(spec) || !attempt_.start.empty() ||
+                                            (run_.has_loaded && !newest_[spec.number].empty()));
 }
 
 void Referee::check(const Round& round) {
