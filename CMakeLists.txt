@@ -59,11 +59,11 @@ layer(cli USES control agent PRIVATELY CLI11::CLI11 yaml)
 
 add_executable(oarlock src/cli/main.cpp)
 target_link_libraries(oarlock PRIVATE cli)
-if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
+if(SKBUILD)
   set(static_runtime -static-libstdc++ -static-libgcc)
-  include(cmake/python_package.cmake)
 endif()
 target_link_options(oarlock PRIVATE ${static_runtime})
+include(cmake/python_package.cmake)
 
 # An installer replaces "#!python" with the interpreter that it installs for.
 if(SKBUILD)

@@ -8,6 +8,7 @@ TEST_PACKAGES := git iproute2 libgtest-dev libgmock-dev librapidcheck-dev \
 BENCH_PACKAGES := openmpi-bin
 
 BIN := $(CURDIR)/.venv/bin
+CONDA := $(CURDIR)/build/conda
 ISOLATED := scripts/loopback-only
 CORES := $(shell nproc)
 FUZZ_SECONDS ?= 60
@@ -25,7 +26,7 @@ export CMAKE_CXX_COMPILER_LAUNCHER := ccache
 export CMAKE_BUILD_PARALLEL_LEVEL ?= $(CORES)
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
 
-.PHONY: demo test fuzz test-cpp test-python test-slow lint format bench install configure
+.PHONY: demo test fuzz test-cpp test-python test-slow test-installs lint format bench dist install configure
 .NOTPARALLEL:
 
 demo: install
@@ -47,15 +48,16 @@ fuzz: .venv/dev.stamp
 	mkdir -p build/fuzz/corpus
 	cd build/fuzz && ./fuzz_parsers -seed=1 -max_total_time=$(FUZZ_SECONDS) -print_final_stats=1 -verbosity=0 corpus
 
-test-slow: .venv/dev.stamp install framework-data old-frameworks fuzz
-	cmake --preset sanitize -DPython_EXECUTABLE=$(BIN)/python
-	cmake --build --preset sanitize
-	$(ISOLATED) ctest --preset sanitize
-	OARLOCK_TEST_BINARY=build/sanitize/oarlock $(ISOLATED) $(BIN)/pytest --numprocesses 2 $(SANITIZED_TESTS)
+test-slow: test-cpp install framework-data old-frameworks fuzz test-installs
+	OARLOCK_TEST_BINARY=build/dev/oarlock $(ISOLATED) $(BIN)/pytest --numprocesses 2 $(SANITIZED_TESTS)
 	cmake --preset thread -DPython_EXECUTABLE=$(BIN)/python
 	cmake --build --preset thread
 	$(ISOLATED) ctest --preset thread
-	$(ISOLATED) $(BIN)/pytest -m slow
+	$(ISOLATED) $(BIN)/pytest -m 'slow and not installs'
+
+# These need the package indexes, so each isolates only the jobs that it runs.
+test-installs: .venv/dev.stamp install dist
+	$(BIN)/pytest -m installs tests/test_install.py
 
 lint: configure
 	$(BIN)/ruff check
@@ -76,6 +78,13 @@ format: .venv/dev.stamp
 bench: .venv/bench.stamp install
 	$(ISOLATED) $(BIN)/python bench $(BENCH)
 
+# Python 3.12 builds the stable-ABI wheel, which serves every later Python.
+dist: $(CONDA)/toolchain.stamp $(CONDA)/python3.11.stamp $(CONDA)/python3.12.stamp .venv/dist.stamp
+	rm -rf dist
+	$(BIN)/python -m build --quiet --sdist
+	scripts/build-wheel dist/*.tar.gz $(CONDA)/toolchain $(CONDA)/python3.11/bin/python
+	scripts/build-wheel dist/*.tar.gz $(CONDA)/toolchain $(CONDA)/python3.12/bin/python
+
 # Without build isolation the build folder stays valid, so only what changed is compiled again.
 install: .venv/demo.stamp
 	$(BIN)/pip install --quiet --no-build-isolation --config-settings build-dir=build/wheel .
@@ -83,9 +92,12 @@ install: .venv/demo.stamp
 configure: .venv/dev.stamp
 	cmake --preset dev -DPython_EXECUTABLE=$(BIN)/python
 
-.venv/demo.stamp: requirements-demo.txt Makefile
+.venv/base.stamp: Makefile
 	scripts/install-debian-packages $(BUILD_PACKAGES)
 	test -x $(BIN)/pip || python3 -m venv .venv
+	touch $@
+
+.venv/demo.stamp .venv/dist.stamp: .venv/%.stamp: requirements-%.txt .venv/base.stamp
 	$(BIN)/pip install --requirement $<
 	touch $@
 
@@ -97,6 +109,16 @@ configure: .venv/dev.stamp
 .venv/dev.stamp: requirements-dev.txt .venv/demo.stamp
 	scripts/install-debian-packages $(TEST_PACKAGES)
 	$(BIN)/pip install --requirement $<
+	touch $@
+
+# protozero is only headers, and comes from Debian.
+$(CONDA)/toolchain.stamp: requirements-conda.txt
+	scripts/create-conda-environment $(basename $@) --file $<
+	ln -s /usr/include/protozero $(basename $@)/include/
+	touch $@
+
+$(CONDA)/python%.stamp:
+	scripts/create-conda-environment $(basename $@) python=$* pip
 	touch $@
 
 include tests/frameworks.mk

@@ -15,6 +15,12 @@ macro(need_header name header debian conda)
   target_include_directories(${name} SYSTEM INTERFACE ${${name}_INCLUDE})
 endmacro()
 
+# GCC 11 cannot choose among the collectives' variants for each kind of CPU.
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 12)
+  message(FATAL_ERROR "Oarlock needs GCC 12 or later, not ${CMAKE_CXX_COMPILER_VERSION}. "
+                      "Name one in CXX, or see docs/install.md for conda-forge's.")
+endif()
+
 find_package(Threads REQUIRED)
 find_package(Python 3.11 QUIET COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 need(Python_FOUND python3-dev python)
@@ -27,7 +33,7 @@ need(CLI11_FOUND libcli11-dev cli11)
 set(OPENSSL_USE_STATIC_LIBS ON)
 find_package(OpenSSL 3 QUIET)
 need(OpenSSL_FOUND libssl-dev libopenssl-static)
-need_header(yaml yaml-cpp/yaml.h libyaml-cpp-dev yaml-cpp)
+need_header(yaml yaml-cpp/yaml.h libyaml-cpp-dev yaml-cpp-static)
 find_library(yaml_LIBRARY NAMES libyaml-cpp.a yaml-cpp)
 target_link_libraries(yaml INTERFACE ${yaml_LIBRARY})
 need_header(asio asio.hpp libasio-dev asio)
