@@ -74,3 +74,29 @@ def test_each_of_twenty_restarts_forms_a_fresh_group(oarlock):
 def test_ranks_use_the_thread_count_they_are_given(oarlock):
     script = oarlock.write("train.py", "import torch\nprint(torch.get_num_threads())")
     assert oarlock.run("--cpus", 0.5, script).lines("worker-0") == ["1"]
+
+
+def test_model_that_outlives_its_group_does_not_deadlock(oarlock):
+    script = oarlock.write(
+        "train.py",
+        """
+        import os
+        import torch
+        import torch.distributed as dist
+        from torch.nn.parallel import DistributedDataParallel
+
+        def train(store):
+            dist.init_process_group("gloo", store=store, rank=int(os.environ["RANK"]), world_size=2)
+            model = DistributedDataParallel(torch.nn.Linear(8, 8))
+            model(torch.ones(2, 8)).sum().backward()
+            dist.all_reduce(torch.ones(3))
+            dist.destroy_process_group()
+
+        store = dist.FileStore("store", 2)
+        for number in range(40):
+            train(dist.PrefixStore(str(number), store))
+        print("done")
+        """,
+    )
+    result = oarlock.run("-w", 2, script)
+    assert result.lines("worker-0") == result.lines("worker-1") == ["done"]

@@ -33,7 +33,7 @@ PROGRAMS = {
         print(resource.getrlimit(resource.RLIMIT_NOFILE), sorted(os.listdir("/proc/self/fd")))
     """,
     "exit_sequence": """
-        import numpy, atexit, threading, time
+        import numpy, atexit, threading
 
         class Noisy:
             def __del__(self):
@@ -41,7 +41,7 @@ PROGRAMS = {
 
         keep = Noisy()
         atexit.register(print, "exit handler")
-        threading.Thread(target=lambda: (time.sleep(0.05), print("thread"))).start()
+        threading.Thread(target=lambda: (threading.main_thread().join(), print("thread"))).start()
         print("main")
     """,
     "pickling_from_main": """
@@ -325,7 +325,7 @@ def test_a_doubtful_program_starts_cold_and_says_why(oarlock, name):
 @pytest.mark.parametrize(
     ("library", "reason"),
     [
-        ("import threading, time\nthreading.Timer(0.5, int).start()", "started a thread"),
+        ("import _thread, time\n_thread.start_new_thread(time.sleep, (600,))", "started a thread"),
         ("import os\nDEVICE = os.open('/dev/zero', os.O_RDONLY)", "left /dev/zero open"),
         ("import os\nRANK = os.environ.get('RANK')", "reads RANK"),
         ("import sys\nassert not sys.stdout.seekable()", "library failed: AssertionError"),

@@ -97,6 +97,9 @@ def test_distributed_training_with_loader_workers(oarlock):
                         model(rows).sum().backward()
                         optimizer.step()
                     print(method, model.module.weight.tolist())
+                # As the group's last owner, the model could deadlock PyTorch at exit.
+                del model, optimizer
+                dist.barrier()
                 dist.destroy_process_group()
         """,
     }

@@ -44,6 +44,8 @@ def test_a_rank_that_is_ready_before_rank_0_does_not_back_off(oarlock):
             time.sleep(0.3)
             pathlib.Path("listening").touch()
         dist.init_process_group("gloo")
+        # Rank 0 serves the store, which rank 1 may still need.
+        dist.barrier()
         dist.destroy_process_group()
     """
     oarlock.write("train.py", program)

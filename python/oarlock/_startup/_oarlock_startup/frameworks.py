@@ -18,6 +18,7 @@ _LONGEST_STORE_WAIT_SECONDS = 10.0
 
 
 def adjust_frameworks(watch: ImportWatch, agent: AgentLink) -> None:
+    watch.after_import("torch.nn.parallel.distributed", _free_reducer_before_its_group)
     watch.after_import("torch.distributed.rendezvous", _connect_only_once_the_store_listens)
     watch.after_import("torch.distributed.distributed_c10d", _offer_shared_memory)
     watch.after_import(
@@ -69,6 +70,21 @@ def _report_serving(server_lib: ModuleType, agent: AgentLink) -> None:
         join(server)
 
     server_lib.Server.join = report_and_join
+
+
+def _free_reducer_before_its_group(parallel: Any) -> None:
+    """A model that outlives `destroy_process_group()` can deadlock when it is freed.
+
+    Its reducer, as the group's last owner, joins Gloo's threads with the GIL held, and they need
+    the GIL to let go of a tensor. The model's own reference to the group is dropped without it.
+    """
+
+    def free_reducer(model: object) -> None:
+        for owner in "logger", "reducer":
+            model.__dict__.pop(owner, None)
+
+    if not hasattr(parallel.DistributedDataParallel, "__del__"):
+        parallel.DistributedDataParallel.__del__ = free_reducer
 
 
 def _offer_shared_memory(c10d: Any) -> None:
