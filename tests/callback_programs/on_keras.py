@@ -1,10 +1,20 @@
 """Four epochs of four steps with the callback, and then as many steps without it."""
 
+import sys
+
 import faults
 import keras
 import numpy as np
 
 import oarlock.keras
+
+
+class NoTensorFlow:
+    """Keras would spend seconds of each attempt importing it, though it has another backend."""
+
+    def find_spec(self, name, *_):
+        if name == "tensorflow":
+            raise ModuleNotFoundError(name)
 
 
 class Faults(keras.callbacks.Callback):
@@ -22,9 +32,9 @@ def train(callbacks, epochs, steps):
     return model
 
 
-if keras.backend.backend() != "tensorflow":
-    keras.distribution.initialize()
-    keras.distribution.set_distribution(keras.distribution.DataParallel(auto_shard_dataset=False))
+sys.meta_path.insert(0, NoTensorFlow())
+keras.distribution.initialize()
+keras.distribution.set_distribution(keras.distribution.DataParallel(auto_shard_dataset=False))
 broken = train([Faults(), oarlock.keras.OarlockCallback()], epochs=4, steps=4)
 print("broken:", broken.get_weights()[0].tolist())
 steps = int(broken.optimizer.iterations.numpy())
