@@ -24,7 +24,7 @@ class Faults(keras.callbacks.Callback):
 
 def train(callbacks, epochs, steps):
     keras.utils.set_random_seed(0)
-    layers = [keras.Input([2]), keras.layers.Dropout(0.3), keras.layers.Dense(1)]
+    layers = [keras.Input([2]), keras.layers.Dropout(0.3, seed=0), keras.layers.Dense(1)]
     model = keras.Sequential(layers)
     model.compile(keras.optimizers.Adam(0.1), "mse")
     points = np.array([[1, oarlock.world_rank()]] * 2 * steps, np.float32)
