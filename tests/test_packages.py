@@ -1,5 +1,6 @@
 """Archives, wheels, projects and requirements, installed by a pip that has no network."""
 
+import os
 import shutil
 import sys
 import tarfile
@@ -9,8 +10,10 @@ import pip
 import pytest
 
 from support.distributions import make_archive, make_wheel, offline_pip, setup_py
+from support.launcher import BINARY
 from support.records import cause_of
-from support.submitting import finish, output, refusal, submit, wait
+from support.submitting import finish, output, refusal, submit, wait, wait_for_log
+from support.waiting import wait_until
 
 SAY = "import helper; print(helper.WORD)"
 
@@ -47,8 +50,8 @@ def test_archive_brings_its_dependencies_and_nothing_is_copied(oarlock, links):
 
 
 def test_same_requirements_install_nothing_again(oarlock, links):
-    oarlock.write("base.txt", "helper==1.0  # pinned\r\n")
-    job = ["--requirements", oarlock.write("requirements.txt", "-r base.txt"), "say.py"]
+    oarlock.write("the base.txt", "helper\\\r\n==1.0\t# pinned; see docs/pins\r\n")
+    job = ["--requirements", oarlock.write("requirements.txt", '-r "the base.txt"'), "say.py"]
     oarlock.write("say.py", SAY)
     together = [submit(oarlock, *job) for _ in range(2)]
     for name in together:
@@ -57,6 +60,50 @@ def test_same_requirements_install_nothing_again(oarlock, links):
     oarlock.write("say.py", f"{SAY}; print('edited')")
     assert output(oarlock, *job) == "found\nedited\n"
     assert len(environments(oarlock)) == 1
+
+    oarlock.cli("jobs", "delete", *together)
+    assert len(environments(oarlock)) == 1
+    oarlock.cli("jobs", "delete", *(job["name"] for job in oarlock.jobs()))
+    assert not list(oarlock.home.glob("environments/*/"))
+
+
+def test_environment_that_was_not_used_for_a_month_goes_unless_it_is_running(oarlock, links):
+    script = oarlock.write("stay.py", "import time; print('ready'); time.sleep(600)")
+    running = submit(oarlock, "--requirements", oarlock.write("none.txt", ""), script)
+    wait_for_log(oarlock, running, "ready")
+    (in_use,) = environments(oarlock)
+    old, recent = (in_use.with_name(name) for name in ("old", "recent"))
+    for folder in old, recent:
+        (folder / "venv").mkdir(parents=True)
+    for folder in old, in_use:
+        os.utime(folder, (0, 0))
+    finish(oarlock, "-u", next(links.iterdir()), oarlock.write("say.py", SAY))
+    assert [folder.exists() for folder in (old, recent, in_use)] == [False, True, True]
+    oarlock.cli("jobs", "cancel", running)
+
+
+def test_what_an_interrupted_submission_gathered_is_removed_by_the_next(oarlock, links):
+    os.mkfifo(oarlock.cwd / "endless.txt")
+    job = ["jobs", "submit", "-u", next(links.iterdir()), "--program", "true"]
+    submission = oarlock.spawn(BINARY, *job, "--requirements", "endless.txt")
+    wait_until(lambda: list(oarlock.home.rglob("*.whl")), "the wheel to be copied")
+    oarlock.cli(*job, "--requirements", "missing.txt", code=2)
+    assert list(oarlock.home.rglob("*.whl")), "one that is still at work is left alone"
+    submission.process.terminate()
+    submission.wait()
+    oarlock.cli(*job, "--requirements", "missing.txt", code=2)
+    assert not list(oarlock.home.rglob("*.whl"))
+
+
+def test_resume_with_other_packages_keeps_the_requirements_as_submitted(oarlock, links):
+    wheel = make_wheel(oarlock.cwd / "wheels", "near", {"near.py": "WORD = 'near'"})
+    oarlock.write("wheels/base.txt", f"./wheels/{wheel.name}")
+    wanted = oarlock.write("wheels/requirements.txt", "-r base.txt")
+    text = "import importlib.util, near; print(near.WORD, bool(importlib.util.find_spec('helper')))"
+    finish(oarlock, "-n", "job", "--requirements", wanted, oarlock.write("say.py", text))
+    shutil.rmtree(wheel.parent)
+    oarlock.cli("jobs", "resume", "job", "-W", "-u", next(links.iterdir()))
+    assert oarlock.logs("job-worker-0") == "near False\nnear True\n"
 
 
 def test_wheel_wins_over_the_same_version_in_another_python(oarlock, links, tmp_path):

@@ -5,7 +5,10 @@ import uuid
 
 import pytest
 
+import oarlock as sgd
 from support.distributions import make_wheel, offline_pip
+from support.inside_the_loop import checkpoints_of, run_script, write_script
+from support.programs import announce
 from support.s3 import S3Server
 from support.submitting import COUNT, finish, output, refusal, submit, wait, wait_for_log
 from support.waiting import wait_until
@@ -68,7 +71,7 @@ def test_mirror_resumes_the_job_on_a_fresh_machine(oarlock, server, s3, bucket, 
     oarlock.wait_until_no_process_is_left()
     shutil.rmtree(oarlock.home)
     assert output(oarlock, *job, "--resume", "--", 6) == "from 4\n"
-    assert numbers_in(s3.ls(f"{bucket}/run"))[-2:] == [5, 6]
+    assert numbers_in(s3.ls(f"{bucket}/run")) == [5, 6]
     start = ["--from-checkpoint", f"s3://{bucket}/run/checkpoint_000005"]
     assert output(oarlock, *start, count, "--", 0) == "from 5\n"
 
@@ -152,3 +155,82 @@ def test_mirror_that_cannot_be_written_fails_the_job_but_keeps_its_checkpoint(
 def test_unusable_urls_are_refused(oarlock, count, mirror):
     assert "no checkpoint" in refusal(oarlock, "--from-checkpoint", mirror.as_uri(), count)
     assert "fds" in refusal(oarlock, "--checkpoint-url", "fds://bucket/run", count)
+
+
+def test_best_of_an_earlier_machine_is_kept_until_it_is_beaten(oarlock, mirror):
+    script = "for loss in sys.argv[1:]: oarlock.save_checkpoint(loss=int(loss))"
+    options = "--resume", "--checkpoint-url", mirror.as_uri(), "--keep-best", "loss:min"
+    for losses, numbers in ([2, 5, 6], [1, 3]), ([3, 4], [1, 5]), ([1, 7], [6, 7]):
+        shutil.rmtree(oarlock.home, ignore_errors=True)
+        run_script(oarlock, script, *options, arguments=losses)
+        assert numbers_in(mirror.iterdir()) == numbers
+        assert [checkpoint["number"] for checkpoint in checkpoints_of(oarlock)] == numbers
+
+
+@pytest.mark.parametrize("option", ["--checkpoint-url", "--from-checkpoint"])
+def test_storage_that_cannot_be_listed_does_not_pass_for_an_empty_one(
+    oarlock, count, mirror, option
+):
+    mirror.symlink_to(mirror)
+    said = refusal(oarlock, "-n", "job", "--resume", option, mirror.as_uri(), count, "--", 1)
+    assert "Too many levels of symbolic links" in said
+
+
+def test_pruning_takes_a_url_as_it_is_and_not_as_a_pattern(oarlock, count, tmp_path):
+    """Unlike the local file system, this one has the `rm` that most stores inherit."""
+    oarlock.write(
+        "site/sitecustomize.py",
+        """
+        import fsspec, os
+        from fsspec.implementations.local import LocalFileSystem
+
+        class Plain(LocalFileSystem):
+            rm = fsspec.AbstractFileSystem.rm
+
+            def rm_file(self, path):
+                (os.rmdir if os.path.isdir(path) else os.remove)(path)
+
+        fsspec.register_implementation("file", Plain, clobber=True)
+        """,
+    )
+    oarlock.run("--checkpoint-url", f"file://{tmp_path}/rate1", count, 1)
+    options = [
+        "-n",
+        "job",
+        "--resume",
+        "--keep",
+        1,
+        "--checkpoint-url",
+        f"file://{tmp_path}/rate[12]",
+    ]
+    for last in 1, 2:
+        oarlock.run(*options, count, last, env={"PYTHONPATH": "site"})
+    assert numbers_in((tmp_path / "rate1").iterdir()) == [1]
+    assert numbers_in((tmp_path / "rate[12]").iterdir()) == [2]
+
+
+def test_second_of_two_jobs_with_one_url_fails_and_harms_nothing(oarlock, mirror):
+    script = """
+        print("ready")
+        gang.wait_for(sys.argv[1])
+        for step in range(int(sys.argv[2])):
+            oarlock.save_checkpoint(writer=sys.argv[1])
+    """
+    job = ["--checkpoint-url", mirror.as_uri(), "--keep", 1, write_script(oarlock, script)]
+    second = oarlock.start("-n", "second", *job, "second", 3)
+    second.wait_for("ready")
+    announce(oarlock, "first")
+    oarlock.run("-n", "first", *job, "first", 2)
+    announce(oarlock, "second")
+    result = second.wait()
+    assert (result.returncode, "job first writes there too" in result.stderr) == (1, True)
+    assert [sgd.read_checkpoint(path) for path in mirror.iterdir()] == [{"writer": "first"}]
+
+
+def test_trainer_does_not_write_over_an_earlier_trainers_runs(owner, mirror):
+    trainer = owner.trainer(1, checkpoint_url=mirror.as_uri())
+    trainer.run(lambda: sgd.save_checkpoint(step=1))
+    trainer.shutdown()
+    assert sgd.read_checkpoint(mirror / "run_001") == {"step": 1}
+    with pytest.raises(ValueError, match="holds checkpoints already"):
+        owner.trainer(1, checkpoint_url=mirror.as_uri())

@@ -3,10 +3,10 @@
 import contextlib
 import os
 import posixpath
+import shutil
 import signal
 import socket
 import sys
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -37,52 +37,84 @@ def download_if_there(url: str, destination: str) -> None:
         download(url, destination)
 
 
-def existing(url: str) -> list[str]:
-    storage, path = _open(url)
-    return [url] if storage.isfile(path) else []
-
-
-def folders_with(url: str, name: str) -> list[str]:
-    storage, path = _open(url)
+# `exists`, `isfile`, `find` and `walk` take any error, a refused login too, for "nothing there".
+# A job would then start afresh, so only `ls` and `info` are asked.
+def _is_file(storage: Any, path: str) -> bool:
     try:
-        files = storage.find(path, maxdepth=2)
+        return bool(storage.info(path)["type"] == "file")
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+
+
+def _entries(storage: Any, path: str) -> list[dict[str, Any]]:
+    try:
+        listed = storage.ls(path, detail=True)
     except FileNotFoundError:
         return []
-    parts = (posixpath.relpath(file, path).split("/") for file in files)
-    return [part[0] for part in parts if part[1:] == [name]]
+    return [entry for entry in listed if entry["name"].rstrip("/") != path.rstrip("/")]
+
+
+def existing(url: str) -> list[str]:
+    return [url] if _is_file(*_open(url)) else []
+
+
+def folders_in(url: str) -> list[str]:
+    folders = (entry["name"] for entry in _entries(*_open(url)) if entry["type"] != "file")
+    return [posixpath.basename(folder.rstrip("/")) for folder in folders]
+
+
+def read(url: str) -> list[str]:
+    """The file's text, if there is one."""
+    storage, path = _open(url)
+    return [storage.cat_file(path).decode(errors="replace")] if _is_file(storage, path) else []
 
 
 def upload(folder: str, url: str, *names: str) -> None:
-    """The last file marks the folder as whole. If it is there already, so are the others."""
     storage, path = _open(url)
-    marker = posixpath.join(path, names[-1])
-    # Links keep the files alive if the folder is pruned meanwhile.
-    with tempfile.TemporaryDirectory(prefix=".upload-", dir=Path(folder).parent) as snapshot:
+    # Links keep the files alive if the folder is pruned meanwhile. The name is always the same,
+    # so that those of an upload that was killed do not stay for good.
+    snapshot = Path(folder).with_name(".upload")
+    shutil.rmtree(snapshot, ignore_errors=True)
+    snapshot.mkdir()
+    try:
         for index, name in enumerate(names):
-            os.link(Path(folder, name), Path(snapshot, str(index)))
-        if storage.isfile(marker):
-            if storage.cat_file(marker) == Path(snapshot, str(len(names) - 1)).read_bytes():
-                return
-            storage.rm_file(marker)
+            os.link(Path(folder, name), snapshot / str(index))
         for index, name in enumerate(names):
             target = posixpath.join(path, name)
             # An object store has no folders, and asking for one would make a mistyped bucket.
             if not storage.async_impl:
                 storage.makedirs(posixpath.dirname(target), exist_ok=True)
-            storage.put_file(os.path.join(snapshot, str(index)), target)
+            storage.put_file(str(snapshot / str(index)), target)
+    finally:
+        shutil.rmtree(snapshot)
 
 
-def remove(url: str, marker: str) -> None:
-    storage, path = _open(url)
-    with contextlib.suppress(FileNotFoundError):
-        storage.rm_file(posixpath.join(path, marker))
-        storage.rm(path, recursive=True)
+def remove(url: str) -> None:
+    """A file, or a folder with all that it holds."""
+    _remove(*_open(url))
+
+
+def _remove(storage: Any, path: str) -> None:
+    # Most stores' `rm` takes a path for a pattern, so "lr[12]" would remove "lr1" instead.
+    if _is_file(storage, path):
+        try:
+            storage.rm_file(path)
+        except NotImplementedError:
+            # Those that are older than `rm_file`, such as s3fs 0.4, take no patterns.
+            storage.rm(path)
+        return
+    for entry in _entries(storage, path):
+        _remove(storage, entry["name"])
+    # In an object store the folder has gone with its last file.
+    if not storage.async_impl:
+        with contextlib.suppress(FileNotFoundError):
+            storage.rmdir(path)
 
 
 def _serve(program: socket.socket) -> None:
     calls: dict[str, Any] = {
         call.__name__: call
-        for call in (download, download_if_there, existing, folders_with, upload, remove)
+        for call in (download, download_if_there, existing, folders_in, read, upload, remove)
     }
     while request := _frames.receive(program):
         name, *arguments = request

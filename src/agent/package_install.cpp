@@ -1,19 +1,17 @@
 #include "agent/package_install.hpp"
 
-#include "checkpoint/checksum.hpp"
 #include "os/installation.hpp"
 #include "os/memory.hpp"
-#include "store/job_folder.hpp"
+#include "package/environments.hpp"
+#include "package/held_folder.hpp"
 
 namespace oarlock::agent {
 
 PackageInstall::PackageInstall(const JobSpec& spec, std::string base_python)
-    : spec_(spec), base_python_(std::move(base_python)) {
-  // The link's target too, since one path may come to name another version.
-  const std::string key = fmt::format("{}\n{}\n{}", spec.packages.digest, base_python_,
-                                      fs::canonical(base_python_).string());
-  folder_ = store::home() / "environments" / checkpoint::checksum(key);
-}
+    : spec_(spec),
+      base_python_(std::move(base_python)),
+      folder_(package::environment_folder(spec.packages.digest, base_python_)),
+      hold_(package::hold_folder(folder_)) {}
 
 void PackageInstall::start(os::Environment environment, Done done) {
   // pip would take whatever lies on these for installed, and they differ between jobs.
@@ -21,10 +19,11 @@ void PackageInstall::start(os::Environment environment, Done done) {
   for (const auto* elsewhere : {"PIP_TARGET", "PIP_PREFIX", "PIP_ROOT"}) {
     environment.erase(elsewhere);
   }
+  sweep_ = os::start_thread(package::remove_stale_environments);
   output_ = os::make_shared_memory("pip", 0);
   done_ = std::move(done);
   pid_ = os::spawn({.arguments = {base_python_, os::installation().package / "_packages/install.py",
-                                  folder_, marker(), spec_.packages.folder,
+                                  environment_root(), marker(), spec_.packages.folder,
                                   spec_.packages.of_code ? spec_.code.copy : ""},
                     .environment = os::assignments(environment),
                     .output = output_.get(),

@@ -14,18 +14,22 @@ class PackageInstall {
 
   PackageInstall(const JobSpec& spec, std::string base_python);
 
-  fs::path programs() const { return folder_ / "bin"; }
+  fs::path programs() const { return environment_root() / "bin"; }
   bool is_ready() const { return fs::exists(marker()); }
   /// The installer is a child like any other, so stopping the attempt stops it.
   void start(os::Environment environment, Done done);
   void on_reaped(const os::Reaped& end);
 
  private:
+  fs::path environment_root() const { return folder_ / "venv"; }
   fs::path marker() const { return folder_ / "installed"; }
 
   const JobSpec& spec_;
   std::string base_python_;
   fs::path folder_;
+  os::Fd hold_;
+  /// Makes room while pip runs, and touches only folders that nobody holds.
+  std::jthread sweep_;
   os::Fd output_;
   pid_t pid_ = 0;
   Done done_;

@@ -1,5 +1,6 @@
 #include "checkpoint/catalog.hpp"
 #include "cli/commands.hpp"
+#include "package/environments.hpp"
 
 namespace oarlock::cli {
 namespace {
@@ -14,13 +15,16 @@ size_t count_checkpoints(const store::JobFolder& job) {
   return count;
 }
 
-void check_deletable(const store::JobFolder& job, bool force) {
-  JobSpec spec;
+JobSpec spec_if_readable(const store::JobFolder& job) {
   try {
-    spec = job.read_record().spec;
-  } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch)
+    return job.read_record().spec;
+  } catch (const std::runtime_error&) {
     // A job with a damaged record is one that people want to delete.
+    return {};
   }
+}
+
+void check_deletable(const store::JobFolder& job, const JobSpec& spec, bool force) {
   if (has_local_job_dir(spec)) {
     std::error_code missing;
     const fs::path job_dir = fs::canonical(fs::path(spec.working_folder) / spec.job_dir, missing);
@@ -53,15 +57,19 @@ int jobs_delete(Arguments arguments) {
   if (parsed.words.empty()) job_name(parsed);
   // All are checked first, so that a refusal deletes nothing.
   std::vector<store::HeldJob> held;
+  std::set<std::string> packages;
   for (const auto& name : std::set(parsed.words.begin(), parsed.words.end())) {
     held.push_back(store::JobFolder::open(name).hold(
         fmt::format("; `oarlock jobs cancel {}` stops it", name)));
-    check_deletable(held.back().folder, parsed.has("force"));
+    const JobSpec spec = spec_if_readable(held.back().folder);
+    check_deletable(held.back().folder, spec, parsed.has("force"));
+    packages.insert(spec.packages.digest);
   }
   for (const auto& job : held) {
     job.folder.remove();
     fmt::print(stderr, "oarlock: deleted job {}\n", job.folder.name());
   }
+  package::remove_environments(std::move(packages));
   return 0;
 }
 

@@ -179,8 +179,10 @@ int jobs_resume(Arguments arguments) {
                           !changed({"script", "module-name", "program", "code", "package-path"}) &&
                           (has_code || !changed({"packages"})),
                   .packages = !changed({"packages", "requirements", "package-path"})};
-  if (!kept.packages && !changed({"packages"})) {
-    record.spec.packages.given = package::stored_packages(earlier.spec, folder.packages());
+  if (!kept.packages) {
+    const auto stored = package::stored_packages(earlier.spec.packages, folder.packages());
+    if (!changed({"packages"})) record.spec.packages.given = stored.given;
+    if (!changed({"requirements"})) record.spec.packages.requirements = stored.requirements;
   }
   record.spec.code.copied = earlier.spec.code.copied;
   if (kept.code) record.spec.code = earlier.spec.code;

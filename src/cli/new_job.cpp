@@ -9,6 +9,7 @@
 #include "cli/preflight.hpp"
 #include "os/machine.hpp"
 #include "package/code_copy.hpp"
+#include "package/held_folder.hpp"
 #include "package/packages.hpp"
 #include "package/storage.hpp"
 
@@ -26,8 +27,14 @@ class Intake {
     fs::remove_all(folder_, ignored);
   }
 
-  fs::path place_for(const fs::path& name) const {
-    return store::make_private_folder(folder_) / name;
+  fs::path place_for(const fs::path& name) {
+    if (!hold_) {
+      // What a submission that was interrupted had downloaded.
+      package::remove_idle_folders(store::make_private_folder(folder_.parent_path()),
+                                   [](const fs::path&) { return true; });
+      hold_ = package::hold_folder(folder_);
+    }
+    return folder_ / name;
   }
 
   void move_into(const store::JobFolder& job) const {
@@ -44,7 +51,8 @@ class Intake {
   }
 
  private:
-  fs::path folder_ = store::home() / "jobs" / (".intake-" + os::random_hex(12));
+  fs::path folder_ = store::home() / "intake" / os::random_hex(12);
+  os::Fd hold_;
 };
 
 int64_t newest_number(const fs::path& checkpoints) {
@@ -61,8 +69,9 @@ void require_trust(const RunSpec& run, const std::optional<fs::path>& fetched,
 }
 
 /// Returns whether the job has a checkpoint of its own, here or in its mirror.
-bool fetch_from_mirror(const RunSpec& run, const std::optional<store::JobFolder>& earlier,
-                       const Intake& intake) {
+bool fetch_from_mirror(const JobSpec& spec, const std::optional<store::JobFolder>& earlier,
+                       Intake& intake) {
+  const RunSpec& run = spec.run;
   const int64_t newest_here = earlier ? newest_number(earlier->path() / "checkpoints") : 0;
   if (run.checkpoint_url.empty()) return newest_here > 0;
   try {
@@ -71,20 +80,19 @@ bool fetch_from_mirror(const RunSpec& run, const std::optional<store::JobFolder>
       const auto fetched = storage.fetch_checkpoint(run.checkpoint_url,
                                                     intake.place_for("checkpoints"), newest_here);
       require_trust(run, fetched, run.checkpoint_url);
+      if (fetched) storage.fetch_retained(run.checkpoint_url, *fetched, run.retention, newest_here);
       return fetched || newest_here > 0;
     }
-    if (storage.checkpoints(run.checkpoint_url).empty()) return false;
+    if (!storage.holds_checkpoints(run.checkpoint_url)) return false;
   } catch (const std::runtime_error& error) {
     refuse("--checkpoint-url: cannot use {}: {}", run.checkpoint_url, error.what());
   }
-  refuse(
-      "--checkpoint-url: {} holds checkpoints already; add -n NAME --resume to go on from them, or "
-      "choose another",
-      run.checkpoint_url);
+  refuse("--checkpoint-url: {} holds checkpoints already; {}choose another", run.checkpoint_url,
+         spec.owned ? "" : "add -n NAME --resume to go on from them, or ");
 }
 
 /// Returns the name of the checkpoint that it downloaded, if it did.
-std::optional<fs::path> settle_start(RunSpec& run, const Intake& intake) {
+std::optional<fs::path> settle_start(RunSpec& run, Intake& intake) {
   const std::string url = run.from_checkpoint;
   if (is_url(url)) {
     try {
@@ -159,12 +167,13 @@ store::HeldJob make_job(JobRecord& record, Kept kept) {
   if (!kept.code || !spec.code.copied) check_program(spec);
   check_job(spec);
 
-  const Intake intake;
+  Intake intake;
   const bool gathers = !kept.packages && package::needs_packages(spec);
   const bool module_is_supplied =
-      gathers && package::gather_packages(spec, intake.place_for("packages"));
+      gathers && package::gather_packages(spec, intake.place_for("packages"),
+                                          earlier ? earlier->packages() : "");
   const auto code = kept.code ? std::nullopt : settle_code(spec, module_is_supplied);
-  const bool has_own = fetch_from_mirror(spec.run, earlier, intake);
+  const bool has_own = fetch_from_mirror(spec, earlier, intake);
   // A job that has checkpoints of its own no longer needs the one that it began from.
   const auto downloaded = has_own ? std::nullopt : settle_start(spec.run, intake);
   check_output_folders(spec);

@@ -27,10 +27,14 @@ void Mirror::next() {
   if (transfers_.busy()) return;
   if (!pruned_.empty() && pruned_.begin()->first < newest_uploaded_) {
     const auto entry = pruned_.extract(pruned_.begin());
-    transfers_.add([this, url = entry.mapped(),
-                    number = checkpoint::checkpoint_number(entry.key().filename())](const auto&) {
-      storage_.remove_checkpoint(url, number.value());
-    });
+    const std::string& url = entry.mapped();
+    const int64_t number = checkpoint::checkpoint_number(entry.key().filename()).value();
+    transfers_.add([this, url, number](const auto&) { storage_.remove_checkpoint(url, number); },
+                   [this, url, number](const auto& failure) {
+                     if (!failure) return;
+                     notify_(fmt::format("checkpoint {} could not be removed from {}: {}", number,
+                                         url, *failure));
+                   });
   } else if (!waiting_.empty()) {
     const fs::path newest = waiting_.extract(std::prev(waiting_.end())).value();
     transfers_.add([this, newest, url = urls_.at(newest)](

@@ -44,9 +44,31 @@ std::string digest_of(const fs::path& folder) {
   return checkpoint::checksum(join(lines, "\n"));
 }
 
+/// A requirements file's lines as pip sees them: continued ones joined, and comments left out.
+std::vector<std::string> logical_lines(std::string text) {
+  std::ranges::replace(text, '\r', '\n');
+  std::ranges::replace(text, '\t', ' ');
+  std::vector<std::string> lines(1);
+  for (const auto& line : split(without_byte_order_mark(text), '\n')) {
+    // Between the two halves of a Windows line end.
+    if (line.empty()) continue;
+    const bool is_comment = trimmed(line).starts_with('#');
+    if (!is_comment) lines.back() += line;
+    if (!is_comment && line.ends_with('\\')) {
+      lines.back().pop_back();
+    } else {
+      lines.emplace_back();
+    }
+  }
+  for (auto& line : lines) line = std::string(trimmed(line.substr(0, line.find(" #"))));
+  std::erase(lines, "");
+  return lines;
+}
+
 class Gatherer {
  public:
-  explicit Gatherer(fs::path folder) : folder_(std::move(folder)) {}
+  Gatherer(fs::path folder, fs::path stored)
+      : folder_(std::move(folder)), stored_(std::move(stored)) {}
 
   /// Each returns what stands for its argument in a requirements file.
   std::string add_package(const std::string& source) {
@@ -96,12 +118,8 @@ class Gatherer {
     // pip reads UTF-16 itself, and such a file comes from `pip freeze`, which names no other.
     if (text.find('\0') == text.npos) {
       std::vector<std::string> lines;
-      std::ranges::replace(text, '\r', '\n');
-      for (const auto& line : split(without_byte_order_mark(text), '\n')) {
-        const auto meant = trimmed(std::string_view(line).substr(0, line.find(" #")));
-        if (!meant.empty() && meant[0] != '#') {
-          lines.push_back(rewrite(std::string(meant), path.parent_path(), depth));
-        }
+      for (const auto& line : logical_lines(text)) {
+        lines.push_back(rewrite(line, path.parent_path(), depth));
       }
       text = join(lines, "\n");
     }
@@ -163,7 +181,10 @@ class Gatherer {
       if (!line.starts_with(brief) && !line.starts_with(full)) return std::nullopt;
       const auto rest = trimmed(
           std::string_view(line).substr(line.starts_with(full) ? full.size() : brief.size()));
-      return std::string(rest.substr(rest.starts_with('=') ? 1 : 0));
+      const auto value = rest.substr(rest.starts_with('=') ? 1 : 0);
+      const bool quoted =
+          value.size() > 1 && (value[0] == '"' || value[0] == '\'') && value.back() == value[0];
+      return std::string(quoted ? value.substr(1, value.size() - 2) : value);
     };
     if (line.starts_with("--require-hashes")) return line;
     if (const auto file = value_of("-r", "--requirement"); file && !is_url(*file)) {
@@ -179,14 +200,18 @@ class Gatherer {
     }
     // A copy is installed whole: there is nothing to edit on another host.
     std::string requirement = value_of("-e", "--editable").value_or(line);
-    const std::string path(trimmed(requirement.substr(0, requirement.find_first_of("[;"))));
+    const std::string path(trimmed(
+        requirement.substr(0, std::min(requirement.find_first_of("[;"), requirement.find(" --")))));
     const bool is_path = !is_url(path) && (path.starts_with('.') || path.find('/') != path.npos ||
                                            fs::is_regular_file(path));
-    return is_path && !path.starts_with('-') ? add_package(path) + requirement.substr(path.size())
-                                             : requirement;
+    if (!is_path || path.starts_with('-')) return requirement;
+    // pip looks for it from the current folder, but our own copies name what lies beside them.
+    const bool is_copy = !stored_.empty() && beside == stored_;
+    return add_package(is_copy ? (beside / path).string() : path) + requirement.substr(path.size());
   }
 
   fs::path folder_;
+  fs::path stored_;
   int entries_ = 0;
   std::optional<Storage> storage_;
   /// What the user named, and its copy.
@@ -199,19 +224,22 @@ bool needs_packages(const JobSpec& spec) {
   return !spec.packages.given.empty() || !spec.packages.requirements.empty() || own_project(spec);
 }
 
-std::vector<std::string> stored_packages(const JobSpec& spec, const fs::path& folder) {
-  if (spec.packages.given.empty()) return {};
-  auto lines = split(os::read_file(folder / requirements_name), '\n');
-  lines.resize(spec.packages.given.size());
-  for (auto& line : lines) {
-    if (line.starts_with("./")) line = folder / line;
+PackagesSpec stored_packages(const PackagesSpec& submitted, const fs::path& folder) {
+  PackagesSpec stored;
+  if (submitted.digest.empty()) return stored;
+  for (const auto& line : split(os::read_file(folder / requirements_name), '\n')) {
+    if (line.starts_with("-r ")) {
+      stored.requirements.push_back(folder / line.substr(3));
+    } else {
+      stored.given.push_back(line.starts_with("./") ? (folder / line).string() : line);
+    }
   }
-  return lines;
+  return stored;
 }
 
-bool gather_packages(JobSpec& spec, const fs::path& folder) {
+bool gather_packages(JobSpec& spec, const fs::path& folder, const fs::path& stored) {
   fs::create_directories(folder);
-  Gatherer gatherer(folder);
+  Gatherer gatherer(folder, stored);
   std::vector<std::string> lines;
   for (const auto& source : spec.packages.given) lines.push_back(gatherer.add_package(source));
   const bool may_supply = !lines.empty() && spec.run.program.kind == ProgramKind::module;

@@ -13,9 +13,11 @@ bool needs_packages(const JobSpec& spec);
 
 /// Copies archives, project folders and requirements files into `folder`, so that it needs nothing
 /// of the user's, and notes their digest in the spec. Returns whether they supply the job's module.
-bool gather_packages(JobSpec& spec, const fs::path& folder);
+/// `stored` is the folder of an earlier submission, if the spec may name files in it.
+bool gather_packages(JobSpec& spec, const fs::path& folder, const fs::path& stored);
 
-/// The job's -u packages as they were at submission, from the folder that gather_packages filled.
-std::vector<std::string> stored_packages(const JobSpec& spec, const fs::path& folder);
+/// The job's packages and requirements files as they were at submission, in the folder that
+/// gather_packages filled.
+PackagesSpec stored_packages(const PackagesSpec& submitted, const fs::path& folder);
 
 }  // namespace oarlock::package

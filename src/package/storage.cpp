@@ -4,11 +4,11 @@
 
 #include <algorithm>
 #include <csignal>
-#include <ranges>
 
 #include "checkpoint/catalog.hpp"
 #include "os/installation.hpp"
 #include "os/process.hpp"
+#include "store/job_folder.hpp"
 #include "wire/json.hpp"
 
 namespace oarlock::package {
@@ -50,66 +50,143 @@ void Storage::download(const std::string& url, const fs::path& destination) {
   call({"download", url, destination});
 }
 
-std::vector<int64_t> Storage::checkpoints(const std::string& url) {
-  std::vector<int64_t> numbers;
-  for (const auto& name : call({"folders_with", url, checkpoint::manifest_name})) {
-    if (const auto number = checkpoint::checkpoint_number(name)) numbers.push_back(*number);
+std::vector<std::string> Storage::checkpoint_folders(const std::string& url, int64_t newer_than) {
+  std::map<int64_t, std::string, std::greater<>> by_number;
+  for (const auto& name : call({"folders_in", url})) {
+    const auto number = checkpoint::checkpoint_number(name);
+    if (number > newer_than) by_number[*number] = under(url, name);
   }
-  std::ranges::sort(numbers);
-  return numbers;
+  std::vector<std::string> urls;
+  urls.reserve(by_number.size());
+  for (auto& [number, folder] : by_number) urls.push_back(std::move(folder));
+  return urls;
+}
+
+bool Storage::is_finished(const std::string& checkpoint) {
+  return !call({"existing", under(checkpoint, checkpoint::manifest_name)}).empty();
+}
+
+std::optional<checkpoint::Manifest> Storage::manifest_at(const std::string& checkpoint) {
+  const auto text = call({"read", under(checkpoint, checkpoint::manifest_name)});
+  try {
+    return text.empty() ? std::nullopt : std::optional(checkpoint::parse_manifest(text[0]));
+  } catch (const CheckpointError&) {
+    return std::nullopt;
+  }
+}
+
+bool Storage::holds_checkpoints(const std::string& url) {
+  return std::ranges::any_of(checkpoint_folders(url),
+                             [&](const auto& folder) { return is_finished(folder); }) ||
+         std::ranges::any_of(call({"folders_in", url}), [&](const auto& name) {
+           return name.starts_with("run_") && holds_checkpoints(under(url, name));
+         });
+}
+
+std::optional<fs::path> Storage::fetch_whole(const std::string& source, const fs::path& folder) {
+  const fs::path draft = folder / "download";
+  fs::remove_all(draft);
+  fs::create_directories(draft);
+  download(under(source, checkpoint::manifest_name), draft / checkpoint::manifest_name);
+  try {
+    // Only what the manifest lists, since it has been checked that those names stay inside.
+    for (const auto& file : checkpoint::read_manifest(draft).files) {
+      fs::create_directories((draft / file.name).parent_path());
+      if (!file.name.ends_with('/')) {
+        call({"download_if_there", under(source, file.name), draft / file.name});
+      }
+    }
+    fs::path whole =
+        folder / checkpoint::checkpoint_name(checkpoint::verify(draft, true).checkpoint.number);
+    os::replace_file(draft / checkpoint::downloaded_marker, "", os::Durability::synced);
+    fs::rename(draft, whole);
+    return whole;
+  } catch (const checkpoint::NewerFormat&) {
+    throw;
+  } catch (const CheckpointError& error) {
+    fmt::print(stderr, "oarlock: skipping {}: {}\n", source, error.what());
+    return std::nullopt;
+  }
 }
 
 std::optional<fs::path> Storage::fetch_checkpoint(const std::string& url, const fs::path& folder,
                                                   int64_t newer_than) {
-  std::vector<std::string> sources;
-  for (const int64_t number : checkpoints(url)) {
-    if (number > newer_than) sources.push_back(under(url, checkpoint::checkpoint_name(number)));
-  }
-  if (sources.empty() && !call({"existing", under(url, checkpoint::manifest_name)}).empty()) {
-    sources.push_back(url);
-  }
-  for (const auto& source : std::views::reverse(sources)) {
-    const fs::path draft = folder / "download";
-    fs::remove_all(draft);
-    fs::create_directories(draft);
-    download(under(source, checkpoint::manifest_name), draft / checkpoint::manifest_name);
-    try {
-      // Only what the manifest lists, since it has been checked that those names stay inside.
-      for (const auto& file : checkpoint::read_manifest(draft).files) {
-        fs::create_directories((draft / file.name).parent_path());
-        if (!file.name.ends_with('/')) {
-          call({"download_if_there", under(source, file.name), draft / file.name});
-        }
-      }
-      fs::path whole =
-          folder / checkpoint::checkpoint_name(checkpoint::verify(draft, true).checkpoint.number);
-      os::replace_file(draft / checkpoint::downloaded_marker, "", os::Durability::synced);
-      fs::rename(draft, whole);
-      return whole;
-    } catch (const checkpoint::NewerFormat&) {
-      throw;
-    } catch (const CheckpointError& error) {
-      fmt::print(stderr, "oarlock: skipping {}: {}\n", source, error.what());
-    }
+  auto sources = checkpoint_folders(url, newer_than);
+  if (sources.empty()) sources.push_back(url);
+  bool any_damaged = false;
+  for (const auto& source : sources) {
+    if (!is_finished(source)) continue;
+    if (auto whole = fetch_whole(source, folder)) return whole;
+    any_damaged = true;
   }
   // With a checkpoint of its own to fall back on, the job does not start afresh.
-  if (!sources.empty() && newer_than == 0) {
+  if (any_damaged && newer_than == 0) {
     throw CheckpointError(fmt::format("every checkpoint at {} is damaged", url));
   }
   return std::nullopt;
 }
 
+void Storage::fetch_retained(const std::string& url, const fs::path& newest,
+                             const Retention& retention, int64_t newer_than) {
+  if (retention.last.value_or(retention.best ? 1 : INT32_MAX) == INT32_MAX) return;
+  std::vector<CheckpointRef> listed{{newest, checkpoint::read_manifest(newest).checkpoint}};
+  for (const auto& source : checkpoint_folders(url, newer_than)) {
+    const auto manifest = manifest_at(source);
+    if (manifest && manifest->checkpoint.number < listed.back().info.number) {
+      listed.push_back({source, manifest->checkpoint});
+    }
+  }
+  std::ranges::reverse(listed);
+  const auto kept = retained(listed, retention);
+  listed.pop_back();
+  for (const auto& older : listed) {
+    if (kept.contains(older.info.number)) fetch_whole(older.path, newest.parent_path());
+  }
+}
+
+// Each job numbers its own checkpoints, so two would write over each other's, and prune them.
+void Storage::look_for_rival(const std::optional<checkpoint::Manifest>& found,
+                             const std::string& job) {
+  if (!found || found->checkpoint.job == job) return;
+  // One from before this job was submitted is one that it goes on from.
+  const auto folder = store::JobFolder::find(job);
+  if (folder && found->checkpoint.time > folder->read_record().created) {
+    rival_ = found->checkpoint.job;
+  }
+}
+
 void Storage::upload_checkpoint(const fs::path& checkpoint, const std::string& url) {
-  std::vector<std::string> words{"upload", checkpoint, under(url, checkpoint.filename().string())};
-  for (const auto& file : checkpoint::read_manifest(checkpoint).files) {
+  const auto ours = checkpoint::read_manifest(checkpoint);
+  const std::string target = under(url, checkpoint.filename().string());
+  const auto theirs = manifest_at(target);
+  if (theirs && checkpoint::format_manifest(*theirs) == checkpoint::format_manifest(ours)) return;
+  look_for_rival(theirs, ours.checkpoint.job);
+  if (!has_uploaded_) {
+    // The newest may be unfinished.
+    const auto others = checkpoint_folders(url);
+    for (const auto& other : std::span(others).first(std::min<size_t>(2, others.size()))) {
+      look_for_rival(manifest_at(other), ours.checkpoint.job);
+    }
+  }
+  if (rival_) {
+    throw std::runtime_error(
+        fmt::format("job {} writes there too; give each job a URL of its own", *rival_));
+  }
+  std::vector<std::string> words{"upload", checkpoint, target};
+  for (const auto& file : ours.files) {
     if (!file.name.ends_with('/')) words.push_back(file.name);
   }
   words.emplace_back(checkpoint::manifest_name);
+  if (theirs) call({"remove", under(target, checkpoint::manifest_name)});
   call(words);
+  has_uploaded_ = true;
 }
 
 void Storage::remove_checkpoint(const std::string& url, int64_t number) {
-  call({"remove", under(url, checkpoint::checkpoint_name(number)), checkpoint::manifest_name});
+  if (rival_) return;
+  const std::string target = under(url, checkpoint::checkpoint_name(number));
+  call({"remove", under(target, checkpoint::manifest_name)});
+  call({"remove", target});
 }
 
 }  // namespace oarlock::package

@@ -50,7 +50,6 @@ def _is_installed(wheel: Path) -> bool:
 
 
 def _install(folder: Path, marker: Path, packages: Path, project: str) -> None:
-    folder.parent.mkdir(parents=True, exist_ok=True)
     with open(folder.with_suffix(".lock"), "w") as lock, tempfile.TemporaryDirectory() as scratch:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if marker.exists():
