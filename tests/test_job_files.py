@@ -27,6 +27,7 @@ AS_JSON = {
 SAVED = {
     "plain": OURS.encode(),
     "windows": OURS.replace("\n", "\r\n").encode("utf-8-sig"),
+    "carriage-returns": OURS.replace("\n", "\r").encode(),
     "utf-16": OURS.encode("utf-16"),
     "marked": f"# A job\n---\n{OURS}\nkeep:\n...\n".encode(),
     "json-with-tabs": json.dumps(AS_JSON, indent="\t", ensure_ascii=False).encode(),

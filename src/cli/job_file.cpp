@@ -78,6 +78,15 @@ std::string join_surrogate_pairs(const std::string& text) {
   return joined;
 }
 
+/// YAML lets a lone CR end a line, but yaml-cpp does not. In UTF-16 a CR is more than this byte.
+std::string with_line_feeds(std::string text) {
+  if (text.find('\0') != text.npos) return text;
+  for (size_t at = text.find('\r'); at != text.npos; at = text.find('\r', at + 1)) {
+    if (text[at + 1] != '\n') text[at] = '\n';
+  }
+  return text;
+}
+
 class JobFileReader {
  public:
   explicit JobFileReader(fs::path path) : path_(std::move(path)) {}
@@ -248,7 +257,8 @@ class JobFileReader {
 
 std::vector<Setting> read_job_file(const fs::path& path) {
   try {
-    auto documents = YAML::LoadAll(join_surrogate_pairs(os::read_file(path, largest_job_file)));
+    auto documents =
+        YAML::LoadAll(join_surrogate_pairs(with_line_feeds(os::read_file(path, largest_job_file))));
     std::erase_if(documents, [](const YAML::Node& document) { return document.IsNull(); });
     if (documents.size() != 1) {
       refuse("{} holds {}, and a job file holds one job", path.string(),
