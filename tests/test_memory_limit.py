@@ -6,6 +6,7 @@ import pytest
 
 import oarlock as sgd
 from support.in_task import sleep
+from support.launcher import BINARY
 from support.records import cause_of
 
 # Long enough for several samples.
@@ -65,3 +66,22 @@ def test_trainer_takes_a_limit(owner):
     trainer = owner.trainer(1, memory_limit="100M", max_retries=0)
     with pytest.raises(sgd.JobError, match="ran out of memory"):
         trainer.run(lambda: (bytearray(b"x") * (200 << 20), sleep()))
+
+
+@pytest.mark.parametrize(
+    ("counter", "kind"),
+    [("/proc/vmstat", "signal"), ("/sys/fs/cgroup/memory.events", "out_of_memory")],
+    ids=["elsewhere", "in-the-jobs-cgroup"],
+)
+def test_kernels_kill_counts_only_in_the_jobs_own_cgroup(oarlock, counter, kind):
+    """The counters are stand-ins, which this job alone sees."""
+    stand_ins = """
+        mount -t tmpfs tmpfs /sys/fs/cgroup && mkdir /sys/fs/cgroup/memory &&
+        echo oom_kill 0 | tee vmstat > /sys/fs/cgroup/memory.events &&
+        ln -s ../memory.events /sys/fs/cgroup/memory/memory.oom_control &&
+        mount --bind vmstat /proc/vmstat && exec "$@"
+    """
+    private = ["unshare", "--map-root-user", "--mount", "sh", "-c", stand_ins, "sh"]
+    task = ["--no-python", "sh", "-c", f"echo oom_kill 1 > {counter}; kill -KILL $$"]
+    assert oarlock.spawn(*private, BINARY, "run", "-n", "job", *task).wait().returncode == 137
+    assert cause_of(oarlock.describe("job"))["kind"] == kind

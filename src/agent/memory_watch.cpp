@@ -50,7 +50,10 @@ void MemoryWatch::sample() {
   }
   for (const auto& [task, tree] : trees) {
     const uint64_t limit = task->task().resources.memory;
-    const uint64_t used = private_memory(*task, tree, limit);
+    uint64_t used = private_memory(*task, tree, limit);
+    // The processes are read one by one. If some exit meanwhile, their share of a page is counted
+    // again in those that are left.
+    if (used > limit && tree.size() > 1) used = private_memory(*task, tree, limit);
     if (used <= limit) continue;
     task->on_over_limit(used);
     kill(task->pid(), SIGKILL);

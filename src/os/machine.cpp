@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 #include <sstream>
 
 #include "os/environment.hpp"
@@ -109,10 +110,17 @@ bool has_accelerator() {
 }
 
 uint64_t out_of_memory_kills() {
-  std::istringstream counters(try_read_file("/proc/vmstat").value_or(""));
-  uint64_t value = 0;
-  for (std::string name; counters >> name >> value;) {
-    if (name == "oom_kill") return value;
+  std::vector<fs::path> files{"/proc/vmstat"};
+  for (const auto& folder : cgroup_folders("memory")) {
+    files.insert(files.end(), {folder / "memory.events", folder / "memory.oom_control"});
+  }
+  // The innermost, since the machine's count takes in other users' jobs and other containers.
+  for (const auto& file : std::views::reverse(files)) {
+    std::istringstream counters(try_read_file(file).value_or(""));
+    uint64_t value = 0;
+    for (std::string name; counters >> name >> value;) {
+      if (name == "oom_kill") return value;
+    }
   }
   return 0;
 }

@@ -23,7 +23,8 @@ std::vector<std::string> gpus();
 /// Whether there is a GPU or another device that a framework might train on.
 bool has_accelerator();
 
-/// How many processes the kernel has killed for want of memory since it started.
+/// How many processes the kernel has killed for want of memory in this process's cgroup, or on the
+/// machine if the cgroup keeps no count.
 uint64_t out_of_memory_kills();
 
 }  // namespace oarlock::os
