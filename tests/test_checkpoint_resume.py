@@ -9,6 +9,7 @@ from support.inside_the_loop import (
     COUNT,
     checkpoint_paths,
     job_folder,
+    reports_of,
     run_script,
     values_of,
     write_script,
@@ -186,3 +187,17 @@ def test_ddp_killed_several_times_ends_with_the_same_bits(oarlock):
     (bits,) = whole.lines("worker-0")
     assert broken.lines("worker-0") == broken.lines("worker-1") == [bits]
     assert values_of(oarlock, "loss", job="broken") == values_of(oarlock, "loss", job="whole")
+
+
+def test_report_that_follows_its_save_outlasts_a_restart(oarlock):
+    script = """
+        state = oarlock.load_checkpoint()
+        for epoch in range(state["epoch"] + 1 if state else 1, 6):
+            oarlock.save_checkpoint(epoch=epoch)
+            oarlock.report(epoch=epoch)
+            if epoch in (1, 3, 4):
+                die()
+    """
+    run_script(oarlock, script)
+    assert values_of(oarlock, "epoch") == [1, 2, 3, 4, 5]
+    assert [report["step"] for report in reports_of(oarlock)] == [1, 2, 3, 4, 5]

@@ -34,8 +34,8 @@ def test_newest_are_kept_in_the_order_of_their_commits(oarlock, options, numbers
         ("--keep-best val/loss:min", "3 1 2 4", [2, 4]),
         ("--keep-best val/loss:max:2", "3 1 4 2 0", [1, 3, 5]),
         ("--keep-best val/loss:min --keep 2", "1 2 3 4 5", [1, 4, 5]),
-        ("--keep-best val/loss:min", "nan 1 none nan 2", [2, 5]),
-        ("--keep-best val/loss:max", "nan 1 none nan 0", [2, 5]),
+        ("--keep-best val/loss:min", "3 nan 1 none nan 2", [3, 6]),
+        ("--keep-best val/loss:max", "0 nan 1 none nan 0", [3, 6]),
         ("--keep-best val/loss:min", "1 1 2", [2, 3]),
     ],
     ids=["min", "max-two", "with-keep", "nan-min", "nan-max", "tie"],
@@ -53,6 +53,20 @@ def test_saved_number_wins_over_a_reported_one(oarlock):
     """
     run_script(oarlock, script, "--keep-best", "loss:min")
     assert kept(oarlock) == [2, 4]
+
+
+def test_loop_that_saves_and_then_reports_does_not_lose_its_best(oarlock):
+    script = """
+        for loss in sys.argv[1:]:
+            oarlock.save_checkpoint(weights=b"")
+            oarlock.report(loss=float(loss))
+    """
+    options = "--keep-best", "loss:min", "--resume"
+    result = run_script(oarlock, script, *options, arguments=[5, 2, 4, 3, 1])
+    assert "the best is kept with the one before it" in result.stderr
+    assert kept(oarlock) == [2, 3, 5]
+    run_script(oarlock, script, *options, arguments=[7, 8, 9])
+    assert kept(oarlock) == [2, 3, 5, 8]
 
 
 def test_misspelt_metric_warns_once_and_costs_no_checkpoint(oarlock):

@@ -149,6 +149,13 @@ def test_rank_that_never_gives_its_part_fails_the_job_by_name(oarlock, save, adv
     assert checkpoints_of(oarlock) == []
 
 
+def test_rank_that_is_stopped_before_the_leads_last_save_is_named(oarlock):
+    script = "gang.sleep() if gang.rank else oarlock.save_checkpoint_shard(step=1)"
+    result = run_script(oarlock, script, "-w", 2, "--until", "lead", "--grace", 0.3)
+    assert "last save is not a checkpoint: worker-1 did not make call 1" in result.stderr
+    assert list(job_folder(oarlock).glob("checkpoints/.pending-*/*.safetensors"))
+
+
 def test_folder_holds_the_union_of_every_ranks_files(oarlock):
     script = """
         with oarlock.checkpoint_dir() as folder:

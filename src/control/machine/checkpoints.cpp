@@ -16,6 +16,12 @@ bool has_part_in(int task, const SaveId& save, const Placement& placement) {
   return task >= save.owner && std::cmp_less(task - save.owner, parts_of(save, placement));
 }
 
+int first_missing(const PendingSave& save) {
+  int task = 0;
+  while (save.made.contains(task)) ++task;
+  return task;
+}
+
 bool is_at_rest(const TaskStatus& status) { return status.finished || status.serving; }
 
 std::string only_rank_zero_is_kept(const Task& task) {
@@ -34,6 +40,23 @@ std::string lacks_part(const SaveId& save, const Task& task) {
       "{} did not make call {} to {}, which every rank must", task.name, save.sequence,
       save.form == SaveForm::shards ? "save_checkpoint_shard()"
                                     : "checkpoint_dir() (pass all_ranks=False for a lone writer)");
+}
+
+/// A loop that saves and then reports gives each score to the checkpoint after the one that earned
+/// it, and its calls are those of a loop that saves once before it trains. So both are kept, and so
+/// is the last of each earlier attempt, whose score never came.
+void keep_those_scored_late(std::set<int64_t>& kept, const Run& run, int attempt) {
+  const Best& best = run.spec.retention.best.value();
+  const auto ranked = rank_checkpoints(run.checkpoints, best);
+  for (const auto* scored : std::span(ranked).first(std::min<size_t>(best.count, ranked.size()))) {
+    kept.insert(scored->info.number - 1);
+  }
+  std::map<int, int64_t> last_of_attempt;
+  for (const auto& checkpoint : run.checkpoints) {
+    last_of_attempt[checkpoint.info.save.attempt] = checkpoint.info.number;
+  }
+  last_of_attempt.erase(attempt);
+  for (const auto& [earlier, number] : last_of_attempt) kept.insert(number);
 }
 
 }  // namespace
@@ -75,6 +98,16 @@ void Transition::hear(const SaveMade& made) {
   Saves& saves = attempt_.saves;
   const Placement& placement = state_.placement;
   if (made.save.attempt != attempt_.record.number) return;
+  int64_t step = made.step;
+  // A loop that reports once for each save, and goes on by saving, makes its report after the save.
+  // The one that followed the checkpoint is then not made again, and must not be superseded.
+  if (auto& resumed_at = attempt_.record.resumed_at;
+      saves.last_of_task.empty() && made.task < placement.world_size && resumed_at == step &&
+      state_.run.start && step + 1 >= state_.run.start->info.number) {
+    resumed_at = ++step;
+    actions_.emplace_back(ResumeReports{step});
+    actions_.emplace_back(SaveAttempt{attempt_.record});
+  }
   const auto [last, is_first] = saves.last_of_task.try_emplace(made.task, made.save);
   if (!is_first && last->second == made.save) return;
   last->second = made.save;
@@ -98,7 +131,7 @@ void Transition::hear(const SaveMade& made) {
   if (!save.made.insert(made.task).second) return;
   save.absent.erase(made.task);
   if (made.task == *save.made.begin()) {
-    save.info.step = made.step;
+    save.info.step = step;
     save.info.scores = made.scores;
   }
   for (const auto& [name, position] : made.datasets) {
@@ -155,14 +188,19 @@ void Transition::on(CommitEnded& ended) {
     Run& run = state_.run;
     run.checkpoints.push_back({ended.path, save.info});
     run.restarts_without_checkpoint = 0;
-    saves.last_committed = std::max(saves.last_committed, save.order);
     const auto& best = run.spec.retention.best;
-    if (best && !save.info.scores.contains(best->metric) &&
-        !std::exchange(run.warned_of_score, true)) {
+    const bool is_scored = best && save.info.scores.contains(best->metric);
+    if (saves.last_committed == 0) saves.scores_come_first = is_scored;
+    saves.last_committed = std::max(saves.last_committed, save.order);
+    if (best && !is_scored && !std::exchange(run.warned_of_score, true)) {
       announce("no_score",
                fmt::format("checkpoint {} cannot be ranked: it saved no number named '{}', and "
-                           "none was reported since the save before",
-                           save.info.number, best->metric),
+                           "none was reported since the save before{}",
+                           save.info.number, best->metric,
+                           saves.scores_come_first
+                               ? ""
+                               : ". A number that is reported later may be this checkpoint's or "
+                                 "the next one's, so the best is kept with the one before it"),
                true);
     }
     prune();
@@ -203,6 +241,9 @@ void Transition::prune() {
   Run& run = state_.run;
   if (!run.spec.retention.last && !run.spec.retention.best) return;
   auto kept = retained(run.checkpoints, run.spec.retention);
+  if (run.spec.retention.best && !attempt_.saves.scores_come_first) {
+    keep_those_scored_late(kept, run, attempt_.record.number);
+  }
   if (!attempt_.record.ended) {
     // A slow rank may be about to load it.
     if (run.start && run.start->own) kept.insert(run.start->info.number);
@@ -302,9 +343,7 @@ void Transition::warn_of_missing_parts() {
         now_ - save.since <= missing_part_warning) {
       continue;
     }
-    int absent = 0;
-    while (save.made.contains(absent)) ++absent;
-    problem = lacks_part(id, state_.placement.tasks[absent]);
+    problem = lacks_part(id, state_.placement.tasks[first_missing(save)]);
     break;
   }
   saves.warned = !problem.empty();
@@ -329,6 +368,15 @@ std::optional<std::string> Transition::close_saves(bool training_succeeded) {
       problem = fmt::format("{}; the other parts are in hidden folders of {}",
                             lacks_part(id, state_.placement.tasks[*absent]),
                             checkpoints_folder(state_.run.spec));
+    } else if (training_succeeded && !save.abandoned && save.made.contains(0) &&
+               save.made.size() < parts_of(id, state_.placement)) {
+      // Under --until lead, the others were stopped before they came to it.
+      announce("missing_part",
+               fmt::format("the lead's last save is not a checkpoint: {}; the other parts are in "
+                           "hidden folders of {}",
+                           lacks_part(id, state_.placement.tasks[first_missing(save)]),
+                           checkpoints_folder(state_.run.spec)),
+               true);
     } else {
       actions_.emplace_back(Discard{checkpoints_folder(state_.run.spec), id});
     }

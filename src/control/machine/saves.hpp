@@ -68,6 +68,8 @@ struct Saves {
   std::map<int, int64_t> in_use;
   /// Saves of which an agent still has a part in memory.
   std::set<SaveId> held;
+  /// The attempt's first checkpoint had a score, so each is known to carry its own.
+  bool scores_come_first = false;
   bool lead_saved_state = false;
   /// The first task besides rank 0 to call save_checkpoint, and when.
   std::optional<std::pair<int, Time>> other_saver;
