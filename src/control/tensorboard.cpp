@@ -9,6 +9,12 @@
 #include "os/installation.hpp"
 
 namespace oarlock::control {
+namespace {
+
+constexpr const char* not_installed =
+    "TensorBoard is not installed; `pip install 'oarlock[tensorboard]'`";
+
+}  // namespace
 
 fs::path tensorboard_root(const store::JobFolder& job, const JobSpec& spec) {
   if (!spec.tensorboard.folder.empty()) {
@@ -24,9 +30,7 @@ fs::path tensorboard_folder(const JobSpec& spec, const RunSpec& run) {
 }
 
 std::vector<std::string> tensorboard_command(const JobSpec& spec, const fs::path& root, int port) {
-  if (!os::installation().has_tensorboard) {
-    throw std::runtime_error("TensorBoard is not installed; `pip install 'oarlock[tensorboard]'`");
-  }
+  if (!os::installation().has_tensorboard) refuse("{}", not_installed);
   // -P keeps a folder named tensorboard, where programs often write their events, from being
   // imported.
   return {os::installation().python,
@@ -43,6 +47,7 @@ TensorBoard::TensorBoard(link::Loop& loop, const store::JobFolder& job, const Jo
     : port_(spec.tensorboard.port),
       url_(fmt::format("http://{}:{}/", spec.tensorboard.host, port_.number())),
       on_failure_(std::move(on_failure)) {
+  if (!os::installation().has_tensorboard) throw std::runtime_error(not_installed);
   const fs::path root = tensorboard_root(job, spec);
   fs::create_directories(root);
   os::Pipe pipe = os::make_pipe();
