@@ -7,13 +7,16 @@ namespace oarlock::control {
 void Mirror::add(const fs::path& checkpoint, const std::string& url) {
   urls_[checkpoint] = url;
   waiting_.insert(checkpoint);
+  // The first that are added may be those of an earlier controller, and be there already.
+  if (!newest_uploaded_.empty()) unsent_.insert(checkpoint);
   next();
 }
 
 void Mirror::on_pruned(const fs::path& checkpoint) {
   auto entry = urls_.extract(checkpoint);
   failed_.erase(checkpoint);
-  if (!entry.empty() && waiting_.erase(checkpoint) == 0) pruned_.insert(std::move(entry));
+  waiting_.erase(checkpoint);
+  if (!entry.empty() && unsent_.erase(checkpoint) == 0) pruned_.insert(std::move(entry));
   next();
 }
 
@@ -37,6 +40,7 @@ void Mirror::next() {
                    });
   } else if (!waiting_.empty()) {
     const fs::path newest = waiting_.extract(std::prev(waiting_.end())).value();
+    unsent_.erase(newest);
     transfers_.add([this, newest, url = urls_.at(newest)](
                        const auto&) { storage_.upload_checkpoint(newest, url); },
                    [this, newest](const auto& failure) { on_uploaded(newest, failure); });

@@ -36,6 +36,8 @@ class Mirror {
   /// Where each checkpoint that has not been pruned belongs. Paths sort by run, then by number.
   std::map<fs::path, std::string> urls_;
   std::set<fs::path> waiting_;
+  /// Those of which nothing can be in the mirror.
+  std::set<fs::path> unsent_;
   std::set<fs::path> failed_;
   /// Removed from the mirror only once a newer one is there.
   std::map<fs::path, std::string> pruned_;
