@@ -15,7 +15,9 @@ from harness import Comparison
 
 
 def survive_a_hundred_faults() -> list[Footprint]:
-    footprints = survive(FULL, int(os.environ.get("OARLOCK_CHAOS_SEED", 0)))
+    seed = int(os.environ.get("OARLOCK_CHAOS_SEED", 0))
+    # Longer than it takes to notice a lost host, so that each fault meets its own defence.
+    footprints = survive(FULL, seed, "--hang-timeout", 15)
     for footprint in footprints:
         footprint.check_that_it_is_flat()
     return footprints

@@ -70,7 +70,10 @@ def pause_task(gang: Gang, host: int, severity: float) -> None:
 
 
 def freeze_task(gang: Gang, host: int, _severity: float) -> None:
+    verdict = f"worker-{host} (rank {host} on node{host}) hung"
+    earlier = gang.command.stderr.count(verdict)
     _wait_for_end([_stop_task(gang, host)], "the stopped task to be ended")
+    gang.command.wait_for(verdict, earlier + 1)
 
 
 def pause_host(gang: Gang, host: int, severity: float) -> None:
@@ -105,6 +108,14 @@ def cut_off_host(gang: Gang, host: int, severity: float) -> None:
     gang.site.hosts[host].machine.reconnect()
 
 
+def split_hosts(gang: Gang, host: int, _severity: float) -> None:
+    """Both still reach the controller, so only the silence of their ranks tells."""
+    tasks = gang.tasks(host)
+    _cut_off(gang, host, gang.site.hosts[1 if host == 2 else 2].machine.address)
+    _wait_for_end(tasks, "the hang to be noticed")
+    gang.site.hosts[host].machine.reconnect()
+
+
 def targets(fault: Fault, spared_agent: int) -> list[int]:
     """The hosts that the fault can strike without ending that host's agent, or the controller."""
     others = [host for host in range(HOSTS) if host != spared_agent]
@@ -113,6 +124,8 @@ def targets(fault: Fault, spared_agent: int) -> list[int]:
         return list(range(HOSTS)) if spared_agent == 0 else remote
     if fault in (kill_keeper, reboot_host):
         return remote
+    if fault is split_hosts:
+        return [1, 2]
     return others if fault is kill_agent else list(range(HOSTS))
 
 
@@ -149,9 +162,9 @@ def _freeze(gang: Gang, host: int) -> None:
     )
 
 
-def _cut_off(gang: Gang, host: int) -> None:
+def _cut_off(gang: Gang, host: int, *peers: str) -> None:
     machine = gang.site.hosts[host].machine
-    machine.cut_off()
+    machine.cut_off(*peers)
     wait_until(machine.dropped_packets, "a packet to be dropped")
 
 

@@ -15,11 +15,12 @@ Blow = tuple[f.Fault, ...]
 
 # With the controller's kill, 100 faults. Few are of the kinds that take ten seconds to notice.
 FULL: list[Blow] = [
-    *[(f.kill_task,)] * 15,
+    *[(f.kill_task,)] * 14,
     *[(f.kill_agent,)] * 4,
     *[(f.kill_keeper,), (f.reboot_host,)] * 2,
     *[(f.pause_task,), (f.pause_host,), (f.drop_packets,)] * 4,
-    *[(f.pause_task,)] * 2,
+    *[(f.freeze_task,)] * 2,
+    (f.split_hosts,),
     *[(f.freeze_host,), (f.cut_off_host,)] * 2,
     *[(f.kill_interpreter, f.kill_task)] * 5,
     *[(f.kill_task, f.kill_task)] * 5,

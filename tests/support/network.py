@@ -8,6 +8,7 @@ import signal
 import subprocess
 import tempfile
 from pathlib import Path
+from string import Template
 
 import psutil
 
@@ -18,12 +19,16 @@ from support.waiting import TIMEOUT
 
 SYSTEM_PATH = os.pathsep.join([str(PYTHON_BIN), os.environ["PATH"], "/usr/sbin"])
 
-CUT_OFF = """
+CUT_OFF = Template("""
 table inet cut {
-    chain input { type filter hook input priority 0; iifname != "lo" counter drop; }
-    chain output { type filter hook output priority 0; oifname != "lo" counter drop; }
+    chain input {
+        type filter hook input priority 0; iifname != "lo" ip saddr $peers counter drop;
+    }
+    chain output {
+        type filter hook output priority 0; oifname != "lo" ip daddr $peers counter drop;
+    }
 }
-"""
+""")
 
 
 class Namespaces:
@@ -128,8 +133,8 @@ class Machine(Namespaces):
         daemons -= set(running("ray::Node", processes))
         return [each for each in processes if each not in daemons]
 
-    def cut_off(self):
-        self.configure("nft", "--file", "-", input=CUT_OFF)
+    def cut_off(self, peers="0.0.0.0/0"):
+        self.configure("nft", "--file", "-", input=CUT_OFF.substitute(peers=peers))
 
     def dropped_packets(self):
         rules = self.configure("nft", "list table inet cut")
