@@ -15,7 +15,7 @@ def test_a_fault_of_each_quick_kind_changes_no_bit():
         (faults.pause_task,),
         (faults.pause_host,),
         (faults.kill_task, faults.drop_packets),
-        (faults.cut_off_host,),
+        (faults.kill_keeper,),
     ]
     night.survive(blows, seed=0)
 
