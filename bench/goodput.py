@@ -33,10 +33,10 @@ def measure(repeats: int) -> Iterator[Comparison]:
         partial(time_progress, [*TORCHRUN, *LOOP, "torch", batch_size]),
     )
     yield Comparison(
-        f"{what}: a step", "ms", calm["with"], "no reports or saves", calm["without"], 0.971
+        f"{what}: a step", "ms", calm["with"], "*no reports or saves*", calm["without"], 0.971
     )
     stormy = f"{what}: a step, with a kill every {PERIOD} s"
-    yield Comparison(stormy, "ms", oarlock["killed"], "no kills", oarlock["calm"], 0.9)
+    yield Comparison(stormy, "ms", oarlock["killed"], "*no kills*", oarlock["calm"], 0.9)
     yield Comparison(stormy, "ms", oarlock["killed"], "torchrun", torchrun["killed"], 2)
 
 

@@ -29,4 +29,4 @@ def measure(_repeats: int) -> Iterator[Comparison]:
         footprints = survive_a_hundred_faults()
     for footprint in footprints:
         early, late = early_and_late(footprint.mebibytes)
-        yield Comparison(f"memory of {footprint.name}", "MiB", late, "its first quarter", early)
+        yield Comparison(f"memory of {footprint.name}", "MiB", late, "*its first quarter*", early)
