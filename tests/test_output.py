@@ -46,6 +46,29 @@ def test_lines_of_different_tasks_never_run_together(oarlock):
     assert sum(map(len, shown)) == len(result.stdout.splitlines())
 
 
+def test_line_of_a_task_that_is_held_up_is_not_cut_by_anothers(oarlock):
+    """Rank 0 stays runnable, as when it waits for a core, for longer than a prompt is held."""
+    script = write_gang_script(
+        oarlock,
+        """
+        import gang, os, time
+        if gang.rank == 0:
+            gang.wait_for("chatting")
+            os.write(1, b"loss ")
+            start = time.monotonic()
+            while time.monotonic() < start + 0.2:
+                pass
+            os.write(1, b"0.5\\n")
+            gang.announce("done")
+        while not os.path.exists("done.0"):
+            print("chatter")
+            gang.announce("chatting")
+            time.sleep(0.01)
+        """,
+    )
+    assert oarlock.run("-w", 2, script).lines("worker-0") == ["loss 0.5"]
+
+
 def test_partial_line_shows_while_the_task_runs(oarlock):
     script = write_gang_script(
         oarlock,

@@ -9,13 +9,18 @@ namespace oarlock::agent {
 namespace {
 
 constexpr Seconds partial_line_wait{0.1};
+constexpr int most_waits = 10;
 constexpr size_t longest_held_line = size_t{1} << 20;
 constexpr int block_size = 65536;
 
 }  // namespace
 
-OutputPipe::OutputPipe(link::Loop& loop, os::Fd pipe, Sink sink)
-    : pipe_(std::in_place, loop, std::move(pipe)), line_timer_(loop), sink_(std::move(sink)) {
+OutputPipe::OutputPipe(link::Loop& loop, os::Fd pipe, Sink sink,
+                       std::function<bool()> writer_is_busy)
+    : pipe_(std::in_place, loop, std::move(pipe)),
+      line_timer_(loop),
+      sink_(std::move(sink)),
+      writer_is_busy_(std::move(writer_is_busy)) {
   await_input();
 }
 
@@ -38,8 +43,11 @@ void OutputPipe::await_input() {
 void OutputPipe::await_line_end() {
   if (held_.empty() || paused_ || line_timer_.pending()) return;
   line_timer_.after(partial_line_wait, [this] {
-    // On a busy machine the line's end may be in the pipe already.
-    if (!read_lines()) pass_on(held_.size());
+    // On a busy machine the writer may be waiting for a core with the line's end still to write,
+    // or that may be in the pipe already. A progress bar's line is not about to end.
+    const bool may_end =
+        held_.find('\r') == held_.npos && ++waits_ < most_waits && writer_is_busy_();
+    if (!read_lines() && !may_end) pass_on(held_.size());
     await_line_end();
   });
 }
@@ -64,6 +72,7 @@ bool OutputPipe::read_lines() {
 void OutputPipe::pass_on(size_t size) {
   if (size == 0) return;
   line_timer_.cancel();
+  waits_ = 0;
   paused_ = !sink_(std::string_view(held_).substr(0, size)) || paused_;
   held_ = held_.substr(size);
 }

@@ -11,7 +11,7 @@ class OutputPipe {
   /// Returns false to have the pipe pause, which in time blocks the task, until resume().
   using Sink = std::function<bool(std::string_view)>;
 
-  OutputPipe(link::Loop& loop, os::Fd pipe, Sink sink);
+  OutputPipe(link::Loop& loop, os::Fd pipe, Sink sink, std::function<bool()> writer_is_busy);
 
   void resume();
   /// Passes on all that has been written so far, even while paused.
@@ -27,6 +27,8 @@ class OutputPipe {
   std::optional<link::Watch> pipe_;
   link::Timer line_timer_;
   Sink sink_;
+  std::function<bool()> writer_is_busy_;
+  int waits_ = 0;
   std::string held_;
   bool paused_ = false;
   bool awaiting_input_ = false;

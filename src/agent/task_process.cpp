@@ -6,6 +6,7 @@
 #include <csignal>
 
 #include "frameworks/peer_errors.hpp"
+#include "os/inspection.hpp"
 #include "os/process_tree.hpp"
 
 namespace oarlock::agent {
@@ -24,9 +25,10 @@ std::vector<os::Fd> TaskProcess::open_streams() {
                                     : os::open_file("/dev/null", O_RDWR));
   for (const Stream stream : {Stream::out, Stream::err}) {
     os::Pipe pipe = os::make_pipe();
-    pipes_.emplace_back(loop_, std::move(pipe.read), [this, stream](std::string_view bytes) {
-      return send_output(stream, bytes);
-    });
+    pipes_.emplace_back(
+        loop_, std::move(pipe.read),
+        [this, stream](std::string_view bytes) { return send_output(stream, bytes); },
+        [this] { return os::is_runnable(pid_); });
     streams.push_back(std::move(pipe.write));
   }
   return streams;

@@ -31,6 +31,8 @@ std::string status_field(const fs::path& folder, const std::string& label) {
   return text.substr(start, text.find('\n', start) - start);
 }
 
+bool is_running(const fs::path& thread) { return status_field(thread, "State").starts_with('R'); }
+
 bool is_in_mask(pid_t pid, const std::string& mask, int signal) {
   const uint64_t bits = std::strtoull(status_field(proc_folder(pid), mask).c_str(), nullptr, 16);
   return ((bits >> (signal - 1)) & 1) != 0;
@@ -42,15 +44,14 @@ ProcessLook look_at(pid_t pid) {
   const fs::path folder = proc_folder(pid);
   const std::string state = status_field(folder, "State");
   const std::string channel = try_read_file(folder / "wchan").value_or("");
-  const auto is_running = [](const fs::path& thread) {
-    return status_field(thread, "State").starts_with('R');
-  };
   return {.name = status_field(folder, "Name"),
           .stopped = state.starts_with('T'),
           .traced = state.starts_with('t'),
           .busy = std::ranges::any_of(entries_of(folder / "task"), is_running),
           .sleeps_in = channel == "0" ? "" : channel};
 }
+
+bool is_runnable(pid_t pid) { return is_running(proc_folder(pid)); }
 
 bool has_open(pid_t pid, int fd) {
   struct stat ours{};

@@ -20,6 +20,8 @@ struct ProcessLook {
 };
 
 ProcessLook look_at(pid_t pid);
+/// Whether its main thread is running, or waiting only for a core.
+bool is_runnable(pid_t pid);
 
 /// Whether it has the shared memory open that `fd` is here.
 bool has_open(pid_t pid, int fd);
