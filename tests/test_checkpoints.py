@@ -156,6 +156,24 @@ def test_rank_that_is_stopped_before_the_leads_last_save_is_named(oarlock):
     assert list(job_folder(oarlock).glob("checkpoints/.pending-*/*.safetensors"))
 
 
+def test_other_ranks_may_finish_the_leads_last_save_after_it_has_gone(oarlock):
+    script = """
+        if gang.rank == 0:
+            open("pid", "w").write(str(os.getpid()))
+            oarlock.save_checkpoint_shard(own=0)
+            sys.exit(gang.announce("saved"))
+        gang.wait_for("saved")
+        while os.path.exists(f"/proc/{open('pid').read()}"):
+            time.sleep(0.01)
+        # Long enough for a stop that must not come.
+        time.sleep(0.3)
+        oarlock.save_checkpoint_shard(own=1)
+        gang.sleep()
+    """
+    run_script(oarlock, script, "-w", 2, "--until", "lead")
+    assert read_checkpoint(job_folder(oarlock)) == [{"own": 0}, {"own": 1}]
+
+
 def test_folder_holds_the_union_of_every_ranks_files(oarlock):
     script = """
         with oarlock.checkpoint_dir() as folder:

@@ -145,6 +145,7 @@ void Transition::hear(const SaveMade& made) {
     settle_part(made.save, made.task);
   }
   warn_of_missing_parts();
+  if (saves.parts_due) check_progress();
 }
 
 void Transition::hear(const PartWritten& written) {
@@ -318,6 +319,10 @@ void Transition::note_rank_at_rest(int task) {
     save.absent.insert(task);
   }
   if (is_news) answer_waiters();
+  if (task == 0 && attempt_.tasks[0].finished && state_.run.spec.until == Until::lead &&
+      attempt_.saves.awaits_parts(state_.placement.world_size)) {
+    attempt_.saves.parts_due = now_ + state_.job.spec.grace;
+  }
 }
 
 std::optional<int> Transition::absent_from(const SaveId& id) const {

@@ -27,7 +27,8 @@ std::optional<Time> next_deadline(const State& state) {
           [](const Reserving&) { return Deadline(); }, [](const Idle&) { return Deadline(); },
           [](const Choosing&) { return Deadline(); }, [](const Preparing&) { return Deadline(); },
           [&](const Training&) {
-            return earliest({attempt.rounds.deadline(), attempt.silence.review_at});
+            return earliest(
+                {attempt.rounds.deadline(), attempt.silence.review_at, attempt.saves.parts_due});
           },
           [](const Yielding& phase) { return Deadline(phase.deadline); },
           [&](const Evaluating& phase) { return earliest({services, phase.deadline}); },
@@ -217,6 +218,7 @@ void Transition::on(Tick& /*tick*/) {
   if (in<Training>() != nullptr) {
     if (passed(attempt_.silence.review_at)) review_silence();
     deliver_rounds();
+    if (passed(attempt_.saves.parts_due)) check_progress();
   } else if (const auto* yielding = in<Yielding>()) {
     if (yielding->deadline > now_) return;
     announce("grace_over",

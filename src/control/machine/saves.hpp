@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "model/messages.hpp"
 
 namespace oarlock::control {
@@ -74,6 +76,18 @@ struct Saves {
   /// The first task besides rank 0 to call save_checkpoint, and when.
   std::optional<std::pair<int, Time>> other_saver;
   bool warned = false;
+  /// Under --until lead, how long the other ranks have to add their parts to the lead's last save.
+  std::optional<Time> parts_due;
+
+  /// Whether a save that the lead has made awaits only ranks that are still at work.
+  bool awaits_parts(int ranks) const {
+    return std::ranges::any_of(pending, [&](const auto& entry) {
+      const auto& [id, save] = entry;
+      return (id.form == SaveForm::shards || id.form == SaveForm::folder) &&
+             save.made.contains(0) && std::ssize(save.made) < ranks && save.absent.empty() &&
+             !save.abandoned;
+    });
+  }
 };
 
 }  // namespace oarlock::control

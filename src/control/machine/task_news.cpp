@@ -150,7 +150,11 @@ void Transition::note_symptom(Symptom symptom, std::optional<int> task) {
 }
 
 bool Transition::training_is_over() const {
-  if (state_.run.spec.until == Until::lead) return attempt_.tasks[0].finished;
+  if (state_.run.spec.until == Until::lead) {
+    const Saves& saves = attempt_.saves;
+    return attempt_.tasks[0].finished &&
+           !(saves.parts_due && saves.awaits_parts(state_.placement.world_size));
+  }
   return attempt_.ranks_finished > 0 && attempt_.ranks_at_rest == state_.placement.world_size;
 }
 
@@ -173,6 +177,8 @@ void Transition::check_progress() {
       end_yielding();
   } else if (in<Diagnosing>() != nullptr) {
     // Servers may notice that the lead has left before its exit is known.
+    // A rank that has lost the lead will add no part to its save.
+    if (attempt_.only_lost_peers) attempt_.saves.parts_due.reset();
     if (attempt_.only_lost_peers && training_is_over()) {
       attempt_.symptoms.clear();
       attempt_.failed_at.reset();
