@@ -45,31 +45,30 @@ def between_hosts(shell: Shell, repeats: int) -> Iterator[Comparison]:
     (shell.folder / "large").mkdir()
     (shell.folder / "large/rows.npy").write_bytes(os.urandom(MIB) * LARGE_MIB)
 
-    def piped(folder: str, then: str) -> list[str]:
-        return ["sh", "-c", f'tar -c {folder} | tar -x -C "$(mktemp -d)" && {then}']
+    def piped(folder: str) -> Figures:
+        sync = shell.timed("sync", "--file-system", ".")
+        sync()
+        copied = shell.timed("sh", "-c", f'tar -c {folder} | tar -x -C "$(mktemp -d)"')()["ms"]
+        return {"copied": copied, "synced": copied + sync()["ms"]}
 
-    ours, small, small_synced, large, large_synced = medians(
+    ours, small, large, python = medians(
         "two hosts",
         repeats,
         partial(on_two_hosts, shell.folder),
-        *(
-            shell.timed(*piped(name, then))
-            for name in ("code", "large")
-            for then in ("true", "sync")
-        ),
+        partial(piped, "code"),
+        partial(piped, "large"),
+        shell.timed(sys.executable, "-c", "import json, oarlock"),
     )
-    for what, name, floor in [
-        (f"{FILES:,} files of code to another host, and its task's start", "start", small),
-        (f"a dataset of {LARGE_MIB} MiB to another host", "dataset", large),
-        (f"a checkpoint of {LARGE_MIB} MiB from another host, until durable", "save", large_synced),
-        (
-            f"a checkpoint of {FILES:,} files from another host, until durable",
-            "folder",
-            small_synced,
-        ),
-    ]:
-        peer = "*a local `tar` pipe*" if floor in (small, large) else "*the same, and `sync`*"
-        yield Comparison(what, "ms", ours[name], peer, floor["ms"])
+    files, size, pipe = f"{FILES:,} files", f"{LARGE_MIB} MiB", "a local `tar` pipe"
+    what = f"a job with {files} of code, to its start on another host"
+    yield Comparison(
+        what, "ms", ours["start"], f"*{pipe}, and Python's start*", small["copied"] + python["ms"]
+    )
+    what = f"a dataset of {size} to another host"
+    yield Comparison(what, "ms", ours["dataset"], f"*{pipe}*", large["copied"])
+    for contents, name, floor in (size, "save", large), (files, "folder", small):
+        what = f"a checkpoint of {contents} from another host, until durable"
+        yield Comparison(what, "ms", ours[name], f"*{pipe}, and `sync`*", floor["synced"])
 
 
 def on_two_hosts(folder: Path) -> Figures:

@@ -1,5 +1,6 @@
 """What is read from files and from memory, and what is refused."""
 
+import contextlib
 import functools
 import gzip
 import http.server
@@ -16,6 +17,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import s3fs
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -23,6 +25,7 @@ from oarlock import _core, data
 from oarlock.data import _cache, _csv, _files, _json, _npy
 from oarlock.data._sources import Files
 from support.datasets import columns_of, shard_of
+from support.s3 import S3Server
 
 CLEAN = "id,x,name\n1,0.5,ann\n2,-3,bo\n"
 ROWS = {"id": [1, 2], "x": [0.5, -3.0], "name": ["ann", "bo"]}
@@ -320,6 +323,25 @@ def test_the_cache_goes_by_content_and_survives_damage(cache, monkeypatch):
     os.truncate(table, 10)
     assert columns_of(data.read_csv("a.csv")) == ROWS
     assert columns_of(data.read_csv(written("a.csv", "id\n7\n"))) == {"id": [7]}
+
+
+@pytest.mark.filterwarnings("ignore:Your installed version of s3fs")
+def test_a_bucket_is_listed_afresh_and_its_folder_markers_are_no_files(tmp_path, monkeypatch):
+    with contextlib.ExitStack() as stack:
+        server = stack.enter_context(contextlib.closing(S3Server(tmp_path)))
+        # The store that fsspec keeps for the process remembers its server.
+        s3fs.S3FileSystem.clear_instance_cache()
+        stack.callback(s3fs.S3FileSystem.clear_instance_cache)
+        for name, value in server.env.items():
+            monkeypatch.setenv(name, value)
+        bucket = server.client()
+        bucket.mkdir("bucket")
+        bucket.s3.put_object(Bucket="bucket", Key="rows/inner/")
+        bucket.pipe("bucket/rows/a.csv", CLEAN.encode())
+        assert columns_of(data.Dataset(Files(["s3://bucket/rows"]))) == ROWS
+        bucket.pipe({"bucket/rows/a.csv": b"id\n7\n", "bucket/rows/inner/b.csv": b"id\n8\n"})
+        assert columns_of(data.read_csv("s3://bucket/rows/")) == {"id": [7, 8]}
+        assert columns_of(data.read_csv("s3://bucket/rows/*.csv")) == {"id": [7]}
 
 
 def test_a_signed_web_address_keeps_its_format_and_compression():
