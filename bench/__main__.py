@@ -5,13 +5,12 @@ import sys
 import traceback
 
 import chaos
-import goodput
-
 import checkpoints
 import cluster
 import collectives
 import data
 import formats
+import goodput
 import history
 import jobs
 import launch
