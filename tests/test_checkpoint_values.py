@@ -7,6 +7,8 @@ import fractions
 import itertools
 import json
 import math
+import subprocess
+import sys
 import threading
 
 import ml_dtypes
@@ -207,3 +209,12 @@ def test_arrays_of_every_memory_order_come_back_in_it(shape, dtype):
         assert np.array_equal(loaded, view)
         assert np.array_equal(stepped, view[::-1, ::2])
         assert loaded.squeeze().strides == view.squeeze().strides
+
+
+def test_a_framework_that_the_program_has_blocked_is_left_alone(tmp_path):
+    program = (
+        "import sys, numpy, oarlock; sys.modules['torch'] = None; "
+        "path = oarlock._core.write_checkpoint(sys.argv[1], {'x': numpy.ones(2)}); "
+        "print(oarlock.read_checkpoint(path)['x'].sum())"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program, tmp_path]) == b"2.0\n"

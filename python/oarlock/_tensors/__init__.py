@@ -35,7 +35,7 @@ def _adapter(library: str) -> ModuleType:
 
 
 def _loaded_adapters() -> list[ModuleType]:
-    return [_adapter(library) for library in _LIBRARIES if library in sys.modules]
+    return [_adapter(library) for library in _LIBRARIES if sys.modules.get(library)]
 
 
 @lru_cache(maxsize=256)
