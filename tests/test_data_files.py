@@ -368,6 +368,20 @@ def test_a_table_that_a_power_cut_left_with_holes_is_decoded_again(cache, monkey
     assert columns_of(data.read_csv("a.csv")) == ROWS
 
 
+def test_a_file_that_changes_while_it_is_read_leaves_no_table(cache, monkeypatch):
+    digest = _core.digest_of_files
+
+    def digest_and_change(paths):
+        found = digest(paths)
+        written("a.csv", "id\n7\n")
+        return found
+
+    monkeypatch.setattr(_core, "digest_of_files", digest_and_change)
+    with pytest.raises(ValueError, match=r"a\.csv changed while it was being read"):
+        data.read_csv(written("a.csv", CLEAN)).count()
+    assert not [*cache.glob("*.table")]
+
+
 def test_the_cache_keeps_to_its_size(cache, monkeypatch):
     monkeypatch.setenv("OARLOCK_DATA_CACHE", "20K")
     shards = []

@@ -34,6 +34,10 @@ class Input:
     path: Path
     name: str
 
+    def version(self) -> tuple[int, int, int]:
+        status = self.path.stat()
+        return status.st_ino, status.st_size, status.st_mtime_ns
+
 
 @dataclass(frozen=True)
 class Options:
@@ -75,8 +79,16 @@ class Files:
             for file, path in zip(files, on_disk(files, scratch), strict=True):
                 inputs.append(Input(path, file.name))
                 progress.show(f"reading file {len(inputs)} of {len(files)}")
+            versions = [file.version() for file in inputs]
             key = key_of(recipe, _core.digest_of_files([file.path for file in inputs]))
-            decode = partial(_decode, *recipe, inputs, progress)
+
+            def decode(may_guess: bool) -> Iterator[Block]:
+                yield from _decode(*recipe, inputs, progress, may_guess)
+                # The table would otherwise be kept under the name of other contents.
+                for file, version in zip(inputs, versions, strict=True):
+                    if file.version() != version:
+                        raise ValueError(f"{file.name} changed while it was being read; try again")
+
             try:
                 table = entry.by_content(key, partial(decode, may_guess=True))
             except WrongGuessError:
