@@ -124,3 +124,14 @@ def test_trainer_example(oarlock):
     assert float(re.search(r"best accuracy: (.*)%", result.stdout)[1]) > 85
     (job,) = oarlock.jobs()
     assert "torch" in oarlock.describe(job["name"])["start_reason"]
+
+
+def test_lightning_is_preloaded_and_knows_each_tasks_rank(owner, oarlock):
+    def rank():
+        from lightning.pytorch.utilities import rank_zero_only
+
+        return rank_zero_only.rank
+
+    assert owner.trainer(2, name="job").run(rank) == [0, 1]
+    assert "lightning" in oarlock.describe("job")["start_reason"]
+    assert oarlock.describe("job")["start"] == "warm"

@@ -9,17 +9,10 @@ from types import CodeType
 
 from oarlock._call import is_installed
 from oarlock._pickling import Parcel, nested_code
+from oarlock._startup._oarlock_startup.warm.libraries import HEAVY
 
-# The warm start's heavy libraries, and how many parts of a module's name say what to import.
-_NAME_PARTS = {
-    "keras": 1,
-    "numpy": 1,
-    "pandas": 1,
-    "scipy": 2,
-    "sklearn": 2,
-    "tensorflow": 1,
-    "torch": 1,
-}
+# Importing one of these loads none of its subpackages.
+_IN_PARTS = {"scipy", "sklearn"}
 _LOOKUPS = {"LOAD_ATTR", "LOAD_DEREF", "LOAD_FAST", "LOAD_GLOBAL", "LOAD_METHOD", "LOAD_NAME"}
 _SETTERS = {"load_dotenv", "putenv", "unsetenv"}
 _READING_METHODS = {"copy", "get", "items", "keys", "values"}
@@ -73,11 +66,7 @@ class _Reach:
         self._visited.add(module)
         self.libraries.update(_library_of(module))
         top_level = module.partition(".")[0]
-        if (
-            top_level in _NAME_PARTS
-            or top_level in sys.stdlib_module_names
-            or top_level == "oarlock"
-        ):
+        if top_level in HEAVY or top_level in sys.stdlib_module_names or top_level == "oarlock":
             return
         self._visit(module.rpartition(".")[0])
         spec = _find_without_importing(module)
@@ -108,9 +97,9 @@ class _Reach:
 
 def _library_of(module: str) -> list[str]:
     parts = module.split(".")
-    if parts[0] not in _NAME_PARTS:
+    if parts[0] not in HEAVY:
         return []
-    name = ".".join(parts[: _NAME_PARTS[parts[0]]])
+    name = ".".join(parts[: 2 if parts[0] in _IN_PARTS else 1])
     # In `from scipy import x`, x need not be a module.
     return [name if name == parts[0] or _find_without_importing(name) else parts[0]]
 
