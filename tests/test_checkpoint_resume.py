@@ -201,3 +201,17 @@ def test_report_that_follows_its_save_outlasts_a_restart(oarlock):
     run_script(oarlock, script)
     assert values_of(oarlock, "epoch") == [1, 2, 3, 4, 5]
     assert [report["step"] for report in reports_of(oarlock)] == [1, 2, 3, 4, 5]
+
+
+def test_loop_that_saves_again_as_it_resumes_repeats_no_report(oarlock):
+    script = """
+        state = oarlock.load_checkpoint()
+        for step in range(state["step"] if state else 0, 8):
+            if step % 3 == 0:
+                oarlock.save_checkpoint(step=step)
+            oarlock.report(done=step)
+            if step == 4 and state is None:
+                die()
+    """
+    run_script(oarlock, script)
+    assert values_of(oarlock, "done") == list(range(8))

@@ -103,7 +103,7 @@ void Transition::hear(const SaveMade& made) {
   // The one that followed the checkpoint is then not made again, and must not be superseded.
   if (auto& resumed_at = attempt_.record.resumed_at;
       saves.last_of_task.empty() && made.task < placement.world_size && resumed_at == step &&
-      state_.run.start && step + 1 >= state_.run.start->info.number) {
+      state_.run.start && step + 1 == state_.run.start->info.number) {
     resumed_at = ++step;
     actions_.emplace_back(ResumeReports{step});
     actions_.emplace_back(SaveAttempt{attempt_.record});
