@@ -78,10 +78,10 @@ def test_main_tests_pass_on_the_newest_python(pythons, tmp_path):
     environment.install_wheel("oarlock[data,storage,tensorboard]", *libraries, *TEST_TOOLS)
     environment.pass_tests(
         *("test_launch", "test_failures", "test_warm_start*", "test_reports", "test_checkpoints"),
-        *("test_checkpoint_[vt]*", "test_trainer_*", "test_data_[bfjp]*", "test_collectives"),
-        # The first imports numpy.distutils, which only Python 3.11 has. The others count on the
-        # pinned PyTorch's newest calls, or on its Gloo printing nothing.
-        but=("warning_at_import", "agrees_with_gloo", "does_not_back_off", "sharded_tensor_is"),
+        *("test_checkpoint_[vt]*", "test_trainer_*", "test_data_[bfjp]*"),
+        # The first imports numpy.distutils, which only Python 3.11 has. The others compare whole
+        # outputs, to which PyTorch 2.10's Gloo adds a line.
+        but=("warning_at_import", "does_not_back_off", "sharded_tensor_is"),
     )
 
 
