@@ -4,7 +4,7 @@ BUILD_PACKAGES := g++ cmake ninja-build ccache python3-venv python3-dev \
 	libasio-dev libcli11-dev nlohmann-json3-dev libfmt-dev libxxhash-dev libprotozero-dev \
 	libssl-dev libyaml-cpp-dev
 TEST_PACKAGES := git iproute2 libgtest-dev libgmock-dev librapidcheck-dev \
-	nftables openssl munge slurmctld slurmd slurm-client
+	fish zsh nftables openssl munge slurmctld slurmd slurm-client
 BENCH_PACKAGES := openmpi-bin
 
 BIN := $(CURDIR)/.venv/bin

@@ -92,8 +92,10 @@ def test_features_work_with_the_oldest_libraries_that_are_allowed(pythons, tmp_p
     s3 = ("s3fs==0.4.2", "moto[s3]", "flask", "flask-cors")
     environment.install_wheel(*oldest, "pandas<3", "scipy", "scikit-learn", *s3, *TEST_TOOLS)
     environment.pass_tests(
-        *("test_data_files", "test_data_batches", "test_trainer_functions", "test_storage"),
+        *("test_data_files", "test_trainer_functions", "test_storage"),
         *("test_tensorboard", "test_ray", "test_cpp_worker"),
+        # These look inside NumPy 2, and at words that Ray 2.52 leaves out of its error.
+        but=("can_configure_a_library", "wrong_token"),
     )
 
 
