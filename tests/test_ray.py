@@ -54,6 +54,7 @@ def test_ranks_follow_the_placement_and_rays_settings_do_not_leak(ray):
         assert task["GLOO_SOCKET_IFNAME"] == task["host"].replace("node", "wire")
         assert (task["MASTER_ADDR"], task["OMP_NUM_THREADS"]) == ("10.77.0.1", "1")
         assert (task["blocked"], task.get("PRIVATE")) == ([], None)
+        assert "PYTHONBREAKPOINT" not in task
 
 
 def test_gpus_memory_and_custom_resources_choose_the_node(ray):

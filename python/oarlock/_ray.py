@@ -11,13 +11,15 @@ import sys
 import tempfile
 import time
 import traceback
+from collections import Counter
 from typing import Any
 
 from oarlock._frames import pack, receive
 
 Message = dict[str, Any]
 
-_PENDING_INTERVAL = 1.0
+# Ray waits for a group in whole seconds, and takes a fraction of one for none.
+_PENDING_INTERVAL = 1
 # After this the gang may need the silent node, which may have recovered.
 _AVOIDING_TIME = 15.0
 # Ray sends no word of a drain, so it is asked for.
@@ -40,7 +42,7 @@ class Node:
         except ImportError:
             return 2, f"Oarlock is not installed for {sys.executable}; install it on every node"
         # Ray set these for this actor, and they are not the user's choice for the tasks.
-        rays_own = ("OMP_NUM_THREADS", "CUDA_VISIBLE_DEVICES")
+        rays_own = ("OMP_NUM_THREADS", "CUDA_VISIBLE_DEVICES", "PYTHONBREAKPOINT")
         environment = {name: value for name, value in os.environ.items() if name not in rays_own}
         if not has_gpus:
             environment["CUDA_VISIBLE_DEVICES"] = ""
@@ -139,23 +141,16 @@ class Driver:
         bundles = order["bundles"]
         self._request_group(order, avoiding=silent)
         avoid_until = time.monotonic() + _AVOIDING_TIME
-        told = 0.0
-        while not self._group.wait(_WAIT_SLICE):
+        while (placed := self._await_group()) is None:
             if self._interrupted():
                 return
             if silent and time.monotonic() > avoid_until:
                 silent = []
                 self._request_group(order, avoiding=silent)
-            if time.monotonic() - told >= _PENDING_INTERVAL:
-                told = time.monotonic()
-                draining = _draining_nodes()
-                usable = [n for n in ray.nodes() if n["Alive"] and n["NodeID"] not in draining]
-                nodes = [node["Resources"] for node in usable]
-                self._tell("group_pending", nodes=nodes, free=ray.available_resources())
+            self._tell_of_room()
 
         addresses = {node["NodeID"]: node["NodeManagerAddress"] for node in ray.nodes()}
         by_node: dict[str, list[int]] = {}
-        placed = ray.util.placement_group_table(self._group)["bundles_to_node_id"]
         for index, node in sorted(placed.items()):
             by_node.setdefault(node, []).append(index)
         # Only an actor that claims a bundle's GPUs is told which they are.
@@ -175,6 +170,29 @@ class Driver:
             held = [{"index": index, "gpus": gpus.get(index, [])} for index in indexes]
             nodes.append({"address": addresses[node], "bundles": held})
         self._tell("group_placed", nodes=nodes)
+
+    def _await_group(self) -> dict[int, str] | None:
+        """Each bundle's node, or None while some have none."""
+        from ray.util import placement_group_table
+
+        if not self._group.wait(_PENDING_INTERVAL):
+            return None
+        table = placement_group_table(self._group)
+        # A node may have died since, and Ray then looks for another for its bundles.
+        return table["bundles_to_node_id"] if table["state"] == "CREATED" else None
+
+    def _tell_of_room(self) -> None:
+        import ray
+        from ray._private.state import available_resources_per_node
+
+        # Ray places nothing on a draining node, yet counts its resources as available.
+        draining = _draining_nodes()
+        usable = [n for n in ray.nodes() if n["Alive"] and n["NodeID"] not in draining]
+        available = available_resources_per_node()
+        free: Counter[str] = Counter()
+        for node in usable:
+            free.update(available.get(node["NodeID"], {}))
+        self._tell("group_pending", nodes=[node["Resources"] for node in usable], free=dict(free))
 
     def _start_actor(self, index: int, bundle: dict[str, float]) -> Any:
         import ray
