@@ -92,7 +92,12 @@ std::optional<size_t> TlsSession::send_some(std::string_view bytes) {
   ERR_clear_error();
   size_t count = 0;
   const int result = SSL_write_ex(ssl_, bytes.data(), bytes.size(), &count);
-  return result == 1 ? count : not_moved(result);
+  if (result == 1) return count;
+  const auto moved = not_moved(result);
+  // OpenSSL would take a later write for a wrong retry of this one, and after that error it no
+  // longer reads what the peer had sent before it left. With this flag it only refuses.
+  if (!moved) SSL_set_shutdown(ssl_, SSL_get_shutdown(ssl_) | SSL_SENT_SHUTDOWN);
+  return moved;
 }
 
 std::optional<size_t> TlsSession::receive_some(std::span<char> bytes) {
