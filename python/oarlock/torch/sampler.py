@@ -5,7 +5,7 @@ import weakref
 from collections.abc import Iterator, Sized
 from typing import Any
 
-from torch.utils.data.dataloader import _MultiProcessingDataLoaderIter
+from torch.utils.data.dataloader import _BaseDataLoaderIter, _MultiProcessingDataLoaderIter
 
 from oarlock import _core
 from oarlock.data._checks import LARGEST_BATCH, seed_from, whole_number
@@ -82,8 +82,15 @@ def _loader_with_workers() -> Any:
     frame = inspect.currentframe()
     while frame is not None:
         is_pytorchs = frame.f_globals.get("__name__") == _MultiProcessingDataLoaderIter.__module__
-        if is_pytorchs and isinstance(frame.f_locals.get("self"), _MultiProcessingDataLoaderIter):
-            return frame.f_locals["self"]
+        caller: Any = frame.f_locals.get("self") if is_pytorchs else None
+        if isinstance(caller, _MultiProcessingDataLoaderIter):
+            return caller
+        if isinstance(caller, _BaseDataLoaderIter) and caller._num_workers > 0:
+            # Such as torchdata's. A resume would skip the rows that it had fetched ahead.
+            raise ValueError(
+                f"ShardSampler cannot tell which rows {type(caller).__name__} has handed to the "
+                "loop; use torch.utils.data.DataLoader, or num_workers=0"
+            )
         frame = frame.f_back
     return None
 
