@@ -119,10 +119,11 @@ def test_tensorflow_tensors_and_keras_weights(oarlock):
         whole = tf.reshape(tf.range(6), [2, 3])
         tensors = [tf.cast(whole, dtype) for dtype in types.split()]
         tensors += [tf.constant(1.5), tf.zeros([0, 2]), tf.Variable([1.0], trainable=False)]
+        tensors += [tf.constant(1.5, tf.bfloat16), tf.Variable(2.5, dtype=tf.bfloat16)]
         oarlock.save_checkpoint(tensors=tensors, loss=tf.constant(0.25), text=tf.constant("text"))
         loaded = oarlock.load_checkpoint()
         assert list(map(facts, loaded["tensors"])) == list(map(facts, tensors))
-        assert not loaded["tensors"][-1].trainable
+        assert [tensor.trainable for tensor in loaded["tensors"][-3::2]] == [False, True]
         assert loaded["text"] == "text"
         oarlock.report(loss=tf.constant(0.25), rate=tf.Variable(2), keras=keras.Variable(0.5))
         print(error_of(tf.function(lambda loss: oarlock.report(traced=loss)), tf.constant(1.0)))

@@ -18,12 +18,17 @@ def export(value: Any) -> Exported | None:
     if not (value.dtype.is_numeric or value.dtype.is_bool) or value.dtype.is_quantized:
         return None
     if isinstance(value, tf.Tensor):
-        return _numpy.export_as(np.asarray(value), "tensorflow")
-    exported = _numpy.export_as(np.asarray(tf.convert_to_tensor(value)), "tensorflow.Variable")
+        return _numpy.export_as(_as_array(value), "tensorflow")
+    exported = _numpy.export_as(_as_array(tf.convert_to_tensor(value)), "tensorflow.Variable")
     if exported is None:
         return None
     array, kind, details = exported
     return array, kind, {**(details or {}), "trainable": bool(value.trainable)}
+
+
+def _as_array(tensor: Any) -> Any:
+    # A bfloat16 scalar's `__array__` gives no array, which NumPy refuses. `numpy()` copies.
+    return np.asarray(tensor if tensor.shape.rank else tensor.numpy())
 
 
 def restore(memory: memoryview, stored: str, shape: list[int], details: Details) -> object:
