@@ -87,6 +87,24 @@ def test_gang_starts_small_and_grows_when_a_host_comes(hosts):
     assert hosts.finish(job).lines("worker-1") == ["size 2 {'saved': True}"]
 
 
+def test_gang_that_would_lose_work_by_growing_stays_small(hosts):
+    program = """
+        import os, time
+        import oarlock
+        oarlock.load_checkpoint()
+        print("size", oarlock.world_size())
+        while not os.path.exists("go"):
+            time.sleep(0.01)
+    """
+    options = ("-n", "job", "--nnodes", "1:3", "--reserve-timeout", 0.1)
+    job = hosts.start_node(0, *options, hosts.front.write("train.py", program))
+    job.wait_for("size 1")
+    hosts.others = [hosts.start_node(2)]
+    job.wait_for("node 2 has joined")
+    hosts.front.write("go", "")
+    assert hosts.finish(job).stdout == "[worker-0] size 1\n"
+
+
 @pytest.fixture
 def own_cluster():
     """A drained node never comes back."""

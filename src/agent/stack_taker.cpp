@@ -71,7 +71,7 @@ void StackTaker::take(const TakeStacks& request,
 
 bool StackTaker::ask_python(Asked& asked) const {
   const auto file = files_.find(asked.task);
-  asked.signal = asked.busy ? own_thread_signal : all_threads_signal;
+  asked.signal = request_.all_threads && !asked.busy ? all_threads_signal : own_thread_signal;
   // Had the program closed the file, its number might now be one of the program's own.
   if (file == files_.end() || !os::has_open(asked.pid, file->second.get()) ||
       !os::catches(asked.pid, asked.signal)) {

@@ -83,7 +83,7 @@ class HostsEngine : public Engine {
     context_.listener.on_agent(nodes_[node]->agent, arrival.host, std::move(link));
     turn_.after({}, [this, node] {
       if (wanted_) return check();
-      if (node_of_agent_.size() > hosts_expected_) {
+      if (node_of_agent_.size() > hosts_expected_ && workers_present() > workers_placed_) {
         context_.listener.on_move(fmt::format("node {} has joined", node), false);
       }
     });
@@ -111,13 +111,14 @@ class HostsEngine : public Engine {
     } catch (const std::exception& error) {
       return give_up(error.what());
     }
+    const int workers = workers_present();
     if (allocations.size() < nodes_.size()) {
-      const int workers = workers_in(allocations);
       if (workers < std::max(spec_.cluster.min_workers, std::min(1, worker_count(spec_)))) return;
       context_.listener.on_notice(
           fmt::format("going on without {}, with {}", missing(), counted(workers, "worker")));
     }
     hosts_expected_ = allocations.size();
+    workers_placed_ = workers;
     stop_waiting();
     context_.listener.on_reserved(std::move(allocations));
   }
@@ -132,26 +133,39 @@ class HostsEngine : public Engine {
   }
 
   // Workers that are counted by node stay there; all other tasks are dealt out in turn, the lead
-  // first. An absent node's workers are left out, and its other tasks go to the next node.
+  // first, to the nodes that are present. None gets more workers than the fullest would with all.
   std::vector<std::vector<Slot>> deal_slots() const {
     std::vector<std::vector<Slot>> slots(nodes_.size());
-    size_t dealt = 0;
+    size_t next = 0;
     for (size_t role = 0; role < spec_.roles.size(); ++role) {
       const Slot slot{.role = static_cast<int>(role)};
       const bool is_worker = spec_.roles[role].name == "worker";
       const bool by_node = spec_.cluster.workers_per_node > 0 && is_worker;
-      for (int index = 0; !by_node && index < spec_.roles[role].count; ++index) {
-        size_t node = dealt++ % nodes_.size();
-        while (!is_worker && !nodes_[node]) node = (node + 1) % nodes_.size();
-        slots[node].push_back(slot);
+      size_t count = spec_.roles[role].count;
+      if (is_worker) {
+        const size_t fullest = (count + nodes_.size() - 1) / nodes_.size();
+        count = std::min(count, fullest * node_of_agent_.size());
+      }
+      for (size_t dealt = 0; !by_node && dealt < count; next = (next + 1) % nodes_.size()) {
+        if (!nodes_[next]) continue;
+        slots[next].push_back(slot);
+        ++dealt;
       }
       for (size_t node = 0; by_node && node < nodes_.size(); ++node) {
-        const int own =
-            nodes_[node] ? std::clamp(nodes_[node]->arrival.workers, 0, max_tasks_per_host) : 0;
+        if (!nodes_[node]) continue;
+        const int own = std::clamp(nodes_[node]->arrival.workers, 0, max_tasks_per_host);
         slots[node].insert(slots[node].end(), own > 0 ? own : spec_.cluster.workers_per_node, slot);
       }
     }
     return slots;
+  }
+
+  int workers_present() const {
+    int workers = 0;
+    for (const auto& slots : deal_slots()) {
+      for (const auto& slot : slots) workers += spec_.roles[slot.role].name == "worker" ? 1 : 0;
+    }
+    return workers;
   }
 
   std::vector<Allocation> allocate() const {
@@ -166,15 +180,6 @@ class HostsEngine : public Engine {
     }
     reception_.make_reachable(allocations);
     return allocations;
-  }
-
-  int workers_in(const std::vector<Allocation>& allocations) const {
-    int workers = 0;
-    for (const auto& allocation : allocations) {
-      for (const auto& slot : allocation.slots)
-        workers += spec_.roles[slot.role].name == "worker" ? 1 : 0;
-    }
-    return workers;
   }
 
   std::string missing() const {
@@ -203,6 +208,7 @@ class HostsEngine : public Engine {
   std::map<int, int> node_of_agent_;
   /// With as many as this there is nothing to wait for: all at first, then those last placed.
   size_t hosts_expected_ = nodes_.size();
+  int workers_placed_ = 0;
   int agents_taken_ = 0;
   bool wanted_ = false;
   std::optional<ChildAgent> own_;

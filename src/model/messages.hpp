@@ -77,7 +77,9 @@ struct StopAt {
 struct TakeStacks {
   int attempt = 0;
   int request = 0;
-  OARLOCK_MESSAGE("take_stacks", attempt, request)
+  /// Reading other threads than the main one carries a small risk of crashing Python.
+  bool all_threads = false;
+  OARLOCK_MESSAGE("take_stacks", attempt, request, all_threads)
 };
 
 /// Answers CheckpointWanted.

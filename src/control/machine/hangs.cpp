@@ -15,6 +15,11 @@ std::optional<Seconds> fatal_silence(const State& state) {
   return limit && is_starting ? std::max(*limit, suspicious_silence) : limit;
 }
 
+bool has_hung(const State& state, Time now) {
+  const auto limit = fatal_silence(state);
+  return limit && state.attempt.silence.since + *limit <= now;
+}
+
 /// When the silence will call for stacks, if it ever will.
 std::optional<Time> silence_matters_at(const State& state) {
   const Attempt& attempt = state.attempt;
@@ -27,7 +32,9 @@ std::optional<Time> silence_matters_at(const State& state) {
 }
 
 bool has_timed_out(const Symptom& victim) {
-  const std::string words = lower_case(victim.summary + victim.detail);
+  // A traceback quotes source lines, which may name any timeout.
+  const bool raised = victim.summary.starts_with("raised ");
+  const std::string words = lower_case(raised ? victim.summary : victim.detail);
   return words.find("timed out") != words.npos || words.find("timeout") != words.npos;
 }
 
@@ -46,7 +53,7 @@ void Transition::note_sign_of_life() {
 
 void Transition::review_silence() {
   const auto due = silence_matters_at(state_);
-  if (due && *due <= now_) return examine();
+  if (due && *due <= now_) return examine(has_hung(state_, now_));
   attempt_.silence.review_at = due;
 }
 
@@ -58,7 +65,7 @@ void Transition::on(StacksWanted& /*wanted*/) {
   }
 }
 
-void Transition::examine() {
+void Transition::examine(bool all_threads) {
   if (attempt_.examination) return;
   Examination examination{++state_.requests, now_ + time_to_take_stacks};
   for (const auto& task : state_.placement.tasks) {
@@ -66,7 +73,8 @@ void Transition::examine() {
     if (status.started && !status.gone) examination.awaited.insert(task.id);
   }
   if (examination.awaited.empty()) examination.deadline = now_;
-  actions_.emplace_back(SendToAll{TakeStacks{attempt_.record.number, examination.request}});
+  actions_.emplace_back(
+      SendToAll{TakeStacks{attempt_.record.number, examination.request, all_threads}});
   attempt_.examination = std::move(examination);
 }
 
@@ -101,11 +109,10 @@ void Transition::judge_silence(const StackReport& report) {
     silence.review_at = due;
     return;
   }
-  const auto limit = fatal_silence(state_);
-  if (limit && silence.since + *limit <= now_) {
+  if (has_hung(state_, now_)) {
     const std::string what =
         fmt::format("hung: there was no output, report or save for {} (--hang-timeout)",
-                    format_duration(*limit));
+                    format_duration(fatal_silence(state_).value()));
     note_hang(report, report.suspect ? what : "the tasks " + what);
     return stop_for_failure();
   }

@@ -34,7 +34,7 @@ void Transition::on(Reserved& reserved) {
   // A new agent reads the checkpoint from the disk, where a lost one may have left stray parts.
   attempt_.saves.held.clear();
   state_.host_of_agent.clear();
-  state_.misplaced = false;
+  state_.misplaced = state_.must_leave = false;
   for (const auto& host : state_.placement.hosts) {
     state_.host_of_agent.emplace(host.agent, state_.host_of_agent.size());
   }
@@ -128,6 +128,10 @@ void Transition::end_attempt_if_settled() {
   attempt_.record.failure = run.last_failure;
   actions_.emplace_back(SaveAttempt{attempt_.record});
   if (attempt_.moving && !run.cancel_code) {
+    if (run.last_failure) {
+      announce("moving_after_failure", "as the gang left, " + headline(run.last_failure->cause),
+               true);
+    }
     if (can_move(run)) return proceed();
     run.cancel_code = 128 + SIGTERM;
     run.preempted = true;

@@ -122,7 +122,7 @@ void Transition::on(Heard& heard) {
       },
       heard.news);
   // The program may just have shown that it can be moved.
-  if (state_.misplaced && in<Training>() != nullptr && can_move(state_.run)) begin_move();
+  if (state_.must_leave && in<Training>() != nullptr && can_move(state_.run)) begin_move();
 }
 
 void Transition::hear(int agent, const Prepared& prepared) {

@@ -176,6 +176,8 @@ struct State {
   int requests = 0;
   /// The next attempt needs a new placement, though no host is lost.
   bool misplaced = false;
+  /// That is because a host is about to go, and not only because there is more room.
+  bool must_leave = false;
   /// The job is to end with this run.
   bool closing = false;
   Outcome last_outcome;

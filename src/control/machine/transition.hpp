@@ -96,7 +96,7 @@ class Transition {
   void hear(const StackTaken& taken);
   void note_sign_of_life();
   void review_silence();
-  void examine();
+  void examine(bool all_threads = true);
   void end_examination();
   void judge_silence(const StackReport& report);
   void note_hang(const StackReport& report, std::string summary, const std::string& preface = "");

@@ -7,13 +7,13 @@ namespace oarlock::control {
 void Transition::on(Move& move) {
   if (in<Reserving>() != nullptr || state_.closing) return;
   state_.misplaced = true;
+  state_.must_leave |= move.urgent;
   const bool is_movable = !state_.run.active || can_move(state_.run);
-  announce("moving",
-           fmt::format("{}; {}", move.reason,
-                       is_movable
-                           ? "placing the gang again"
-                           : "the gang stays while its program has not asked to load a checkpoint"),
-           true);
+  const std::string plan =
+      !move.urgent ? "the gang grows when it can without losing work"
+      : is_movable ? "placing the gang again"
+                   : "the gang stays while its program has not asked to load a checkpoint";
+  announce("moving", fmt::format("{}; {}", move.reason, plan), true);
   if (in<Idle>() != nullptr) return proceed();
   if (in<Preparing>() != nullptr && is_movable) {
     attempt_.moving = true;
@@ -44,9 +44,9 @@ void Transition::hear(int agent, const CallsCounted& counted) {
   if (!yielding->awaited_agents.empty()) return;
   const int attempt = attempt_.record.number;
   const Run& run = state_.run;
-  // To stop a program that can neither save nor start again would only cost it its chance of
-  // finishing in time.
-  const bool is_pointless = training_is_over() || (yielding->calls == 0 && !can_move(run));
+  // A program that would not save first is stopped only if it must leave, and can start again.
+  const bool is_forced = state_.must_leave && can_move(run);
+  const bool is_pointless = training_is_over() || (yielding->calls == 0 && !is_forced);
   if (is_pointless && !run.cancel_code && attempt_.symptoms.empty()) {
     actions_.emplace_back(SendToAll{StopAt{attempt}});
     attempt_.moving = false;
