@@ -14,7 +14,7 @@ import traceback
 from collections import Counter
 from typing import Any
 
-from oarlock._frames import pack, receive
+from oarlock._startup._oarlock_startup import wire
 
 Message = dict[str, Any]
 
@@ -91,14 +91,16 @@ class Driver:
         while self._kept and not self._interrupted():
             self._watch_hosts()
             self._watch_drains()
-        order: Message | None = receive(self._controller)
-        return order
+        try:
+            return dict(wire.receive(self._controller)[0])
+        except EOFError:
+            return None
 
     def _interrupted(self) -> bool:
         return bool(select.select([self._controller], [], [], 0)[0])
 
     def _tell(self, kind: str, **fields: object) -> None:
-        self._controller.sendall(pack({"type": kind, "round": self._round, **fields}))
+        wire.send(self._controller, {"type": kind, "round": self._round, **fields})
 
     def _fail(self, error: Exception, where: str = "") -> None:
         traceback.print_exception(error)
@@ -211,7 +213,7 @@ class Driver:
 
     def _start_hosts(self, orders: list[Message]) -> None:
         for (address, actor, has_gpus), order in zip(self._nodes, orders, strict=True):
-            join_order = pack({**order, "type": "join_order"})
+            join_order = wire.pack({**order, "type": "join_order"})
             self._kept[actor.keep.remote(join_order, has_gpus)] = address
 
     def _watch_hosts(self) -> None:

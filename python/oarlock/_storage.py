@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from oarlock import _frames
+from oarlock._startup._oarlock_startup import wire
 
 
 def _open(url: str) -> tuple[Any, str]:
@@ -116,17 +116,18 @@ def _serve(program: socket.socket) -> None:
         call.__name__: call
         for call in (download, download_if_there, existing, folders_in, read, upload, remove)
     }
-    while request := _frames.receive(program):
-        name, *arguments = request
+    while True:
+        (name, *arguments), _ = wire.receive(program)
         try:
             answer = calls[name](*arguments) or []
         except Exception as error:
             answer = f"{type(error).__name__}: {error}"
-        program.sendall(_frames.pack(answer))
+        wire.send(program, answer)
 
 
 if __name__ == "__main__":
     # A scheduler signals every process of a job, whose last checkpoint is then still to be sent.
     for number in (signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
-    _serve(socket.socket(fileno=int(sys.argv[1])))
+    with contextlib.suppress(EOFError):
+        _serve(socket.socket(fileno=int(sys.argv[1])))
