@@ -219,3 +219,16 @@ def test_plain_values_are_saved_and_reported_without_loading_a_framework(oarlock
     )
     assert oarlock.spawn(sys.executable, script).wait().stdout == "set()\n"
     assert oarlock.run(script).lines("worker-0") == ["set()"]
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "float32", "float64"])
+def test_transposed_arrays_larger_than_a_tile_come_back_equal(oarlock, dtype):
+    script = f"""
+        import numpy as np
+        values = np.random.default_rng(0).integers(0, 250, (3, 263, 135)).astype("{dtype}")
+        state = dict(last=values.transpose(0, 2, 1), all=values.T, some=values[:, ::2].T)
+        oarlock.save_checkpoint(**state)
+        loaded = oarlock.load_checkpoint()
+        print(all(np.array_equal(loaded[name], state[name]) for name in state))
+    """
+    assert run_script(oarlock, script).lines("worker-0") == ["True"]

@@ -40,30 +40,68 @@ struct Rows {
   int64_t column_stride;
 };
 
-constexpr int64_t tile_side = 32;
+constexpr int64_t tile_rows = 64;
+constexpr int64_t tile_columns = 128;
+// The hardware does not fetch ahead across pages, and each column may lie on another.
+constexpr int64_t columns_ahead = 16;
+constexpr int64_t narrow_row = 32;
+
+/// Four columns whose elements are adjacent become the starts of four rows.
+template <class Element>
+void transpose_block(Element* to, const std::byte* from, int64_t column_bytes) {
+  using Four [[gnu::vector_size(4 * sizeof(Element))]] = Element;
+  Four a, b, c, d;
+  std::memcpy(&a, from, sizeof a);
+  std::memcpy(&b, from + column_bytes, sizeof b);
+  std::memcpy(&c, from + (2 * column_bytes), sizeof c);
+  std::memcpy(&d, from + (3 * column_bytes), sizeof d);
+  const Four ab_low = __builtin_shufflevector(a, b, 0, 4, 1, 5);
+  const Four ab_high = __builtin_shufflevector(a, b, 2, 6, 3, 7);
+  const Four cd_low = __builtin_shufflevector(c, d, 0, 4, 1, 5);
+  const Four cd_high = __builtin_shufflevector(c, d, 2, 6, 3, 7);
+  a = __builtin_shufflevector(ab_low, cd_low, 0, 1, 4, 5);
+  b = __builtin_shufflevector(ab_low, cd_low, 2, 3, 6, 7);
+  c = __builtin_shufflevector(ab_high, cd_high, 0, 1, 4, 5);
+  d = __builtin_shufflevector(ab_high, cd_high, 2, 3, 6, 7);
+  std::memcpy(to, &a, sizeof a);
+  std::memcpy(to + tile_columns, &b, sizeof b);
+  std::memcpy(to + (2 * tile_columns), &c, sizeof c);
+  std::memcpy(to + (3 * tile_columns), &d, sizeof d);
+}
 
 /// Goes through a tile, so that a transposed tensor is read and written a cache line at a time.
 template <class Element>
 void gather_rows(std::byte* to, const std::byte* from, const Rows rows) {
   constexpr int64_t size = sizeof(Element);
+  const int64_t column_bytes = rows.column_stride * size;
   if (rows.count == 1) {
     for (int64_t column = 0; column < rows.columns; ++column) {
-      std::memcpy(to + (column * size), from + (column * rows.column_stride * size), size);
+      std::memcpy(to + (column * size), from + (column * column_bytes), size);
     }
     return;
   }
-  std::array<std::array<Element, tile_side>, tile_side> tile;
-  for (int64_t first = 0; first < rows.columns; first += tile_side) {
-    const int64_t width = std::min(tile_side, rows.columns - first);
+  std::array<Element, tile_rows * tile_columns> tile;
+  const int64_t block_rows = rows.stride == 1 ? rows.count / 4 * 4 : 0;
+  for (int64_t first = 0; first < rows.columns; first += tile_columns) {
+    const int64_t width = std::min(tile_columns, rows.columns - first);
+    const int64_t block_columns = width / 4 * 4;
     for (int64_t column = 0; column < width; ++column) {
-      const std::byte* source = from + ((first + column) * rows.column_stride * size);
-#pragma GCC unroll 8
-      for (int64_t row = 0; row < rows.count; ++row) {
-        std::memcpy(&tile[row][column], source + (row * rows.stride * size), size);
+      const std::byte* source = from + ((first + column) * column_bytes);
+      const int64_t in_blocks = column < block_columns ? block_rows : 0;
+      for (int64_t row = 0; row < in_blocks; row += 64 / size) {
+        __builtin_prefetch(source + (columns_ahead * column_bytes) + (row * size));
+      }
+      for (int64_t row = 0; column % 4 == 0 && row < in_blocks; row += 4) {
+        transpose_block(&tile[(row * tile_columns) + column], source + (row * size), column_bytes);
+      }
+      for (int64_t row = in_blocks; row < rows.count; ++row) {
+        std::memcpy(&tile[(row * tile_columns) + column], source + (row * rows.stride * size),
+                    size);
       }
     }
     for (int64_t row = 0; row < rows.count; ++row) {
-      std::memcpy(to + (((row * rows.columns) + first) * size), tile[row].data(), width * size);
+      std::memcpy(to + (((row * rows.columns) + first) * size), &tile[row * tile_columns],
+                  width * size);
     }
   }
 }
@@ -104,9 +142,9 @@ void gather(const Buffer& buffer, size_t offset, std::span<std::byte> destinatio
     const int64_t room = std::ssize(destination) / size;
     Rows rows{1, buffer.strides[last - 1], std::min(buffer.shape[last] - position[last], room),
               buffer.strides[last]};
-    if (rows.columns == buffer.shape[last] && (is_transposed || rows.columns < tile_side)) {
+    if (rows.columns == buffer.shape[last] && (is_transposed || rows.columns < narrow_row)) {
       rows.count =
-          std::min({tile_side, buffer.shape[last - 1] - position[last - 1], room / rows.columns});
+          std::min({tile_rows, buffer.shape[last - 1] - position[last - 1], room / rows.columns});
     }
     copy_rows(destination.data(), static_cast<const std::byte*>(buffer.data) + (source * size),
               rows);
