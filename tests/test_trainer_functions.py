@@ -46,6 +46,15 @@ def test_large_arrays_arrive_whole_and_are_each_ranks_own(owner):
         assert np.array_equal(seen["frozen"], frozen)
 
 
+def test_very_large_result_is_writable_and_outlasts_its_job(owner):
+    trainer = owner.trainer(1)
+    (result,) = trainer.run(lambda: {"before": 1, "rows": np.arange(9e6), "after": 2})
+    trainer.shutdown()
+    result["rows"] += 1
+    assert (result["before"], result["after"]) == (1, 2)
+    assert np.array_equal(result["rows"], np.arange(9e6) + 1)
+
+
 def test_tensorflow_backend_lists_only_workers(owner):
     configs = owner.trainer().run(lambda: json.loads(os.environ["TF_CONFIG"]))
     assert [config["task"] for config in configs] == [

@@ -4,6 +4,7 @@ import functools
 import inspect
 import io
 import marshal
+import math
 import mmap
 import os
 import pickle
@@ -17,6 +18,8 @@ from typing import IO, Any
 import cloudpickle
 
 _LEAST_MAPPED_BYTES = 1 << 20
+# A mapping holds a descriptor, and the owner may keep the results of any number of runs.
+_LEAST_MAPPED_REPLY_BYTES = 64 << 20
 _START = struct.Struct("<Q")
 
 
@@ -34,16 +37,32 @@ class Parcel:
     modules: set[str]
 
     def write(self, path: Path) -> None:
-        """Each buffer begins on a page, and is followed by where they all lie, and the pickles."""
         with path.open("wb") as file:
-            extents = []
-            for buffer in self.buffers:
-                extents.append((file.seek(-file.tell() % mmap.PAGESIZE, os.SEEK_CUR), len(buffer)))
-                file.write(buffer)
-            start = file.tell()
-            pickle.dump(extents, file)
             file.write(self.data)
-            file.write(_START.pack(start))
+            _append_buffers(file, self.buffers)
+
+
+def _append_buffers(file: IO[bytes], buffers: list[memoryview]) -> None:
+    """Each begins on a page. Where they all lie comes last."""
+    extents = []
+    for buffer in buffers:
+        extents.append((file.seek(-file.tell() % mmap.PAGESIZE, os.SEEK_CUR), len(buffer)))
+        file.write(buffer)
+    start = file.tell()
+    pickle.dump(extents, file)
+    file.write(_START.pack(start))
+
+
+def _map_buffers(file: IO[bytes]) -> list[memoryview]:
+    """Leaves the file at its start. Readers share the pages until one writes to them."""
+    file.seek(-_START.size, os.SEEK_END)
+    file.seek(*_START.unpack(file.read()))
+    extents = pickle.load(file)
+    file.seek(0)
+    if not extents:
+        return []
+    mapped = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
+    return [mapped[start : start + size] for start, size in extents]
 
 
 def pack(value: object, name: str) -> Parcel:
@@ -63,21 +82,16 @@ def pack(value: object, name: str) -> Parcel:
 
 def unpack(file: IO[bytes]) -> tuple[Any, list[Any]]:
     """Returns a parcel's value and its definitions."""
-    file.seek(-_START.size, os.SEEK_END)
-    file.seek(*_START.unpack(file.read()))
-    buffers = []
-    if extents := pickle.load(file):
-        # A host's tasks share the pages until one writes to them.
-        mapped = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
-        buffers = [mapped[start : start + size] for start, size in extents]
-    unpickler = pickle.Unpickler(file, buffers=buffers)
+    unpickler = pickle.Unpickler(file, buffers=_map_buffers(file))
     return unpickler.load(), unpickler.load()
 
 
 def dump_reply(value: object, name: str, definitions: Sequence[Any], file: IO[bytes]) -> None:
     """Refers to the owner's `definitions` by number: a copy would overwrite its class's methods."""
+    pickler = _ReplyPickler(file, definitions)
     try:
-        _ReplyPickler(file, definitions).dump(value)
+        pickler.dump(value)
+        _append_buffers(file, pickler.buffers)
     except OSError:
         raise
     except Exception as error:
@@ -91,15 +105,15 @@ def load_reply(file: IO[bytes], definitions: Sequence[Any]) -> Any:
                 return definitions.__getitem__
             return super().find_class(module, name)
 
-    return Unpickler(file).load()
+    return Unpickler(file, buffers=_map_buffers(file)).load()
 
 
 class _OwnersDefinition:
     """Names, in a reply, the call that looks a definition up by its number."""
 
 
-def _stays_inside(outside: list[memoryview], buffer: pickle.PickleBuffer) -> bool:
-    if buffer.raw().nbytes < _LEAST_MAPPED_BYTES:
+def _stays_inside(least: float, outside: list[memoryview], buffer: pickle.PickleBuffer) -> bool:
+    if buffer.raw().nbytes < least:
         return True
     outside.append(buffer.raw())
     return False
@@ -108,7 +122,8 @@ def _stays_inside(outside: list[memoryview], buffer: pickle.PickleBuffer) -> boo
 class _NotingPickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, file: IO[bytes]) -> None:
         self.buffers: list[memoryview] = []
-        super().__init__(file, buffer_callback=functools.partial(_stays_inside, self.buffers))
+        keep_inside = functools.partial(_stays_inside, _LEAST_MAPPED_BYTES, self.buffers)
+        super().__init__(file, buffer_callback=keep_inside)
         self.definitions: list[Any] = []
         self.code: list[CodeType] = []
         self.modules: set[str] = set()
@@ -132,7 +147,11 @@ class _NotingPickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 class _ReplyPickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, file: IO[bytes], definitions: Sequence[Any]) -> None:
-        super().__init__(file)
+        self.buffers: list[memoryview] = []
+        least = math.inf if isinstance(file, io.BytesIO) else _LEAST_MAPPED_REPLY_BYTES
+        super().__init__(
+            file, buffer_callback=functools.partial(_stays_inside, least, self.buffers)
+        )
         self._numbers = {id(definition): number for number, definition in enumerate(definitions)}
 
     def reducer_override(self, value: Any) -> Any:
