@@ -66,6 +66,19 @@ def test_any_nested_state_comes_back_equal_without_pickling(state):
     assert fingerprint(round_trip(state)) == fingerprint(state)
 
 
+@pytest.mark.parametrize("last", [0.5, -0.0, math.nan, 7, -(2**63), 2**63, True, None])
+@pytest.mark.parametrize("others", [0.1, 2**63 - 1, False])
+def test_long_list_keeps_the_type_of_every_item(others, last):
+    state = [others] * 1000 + [last]
+    assert fingerprint(round_trip(state)) == fingerprint(state)
+
+
+def test_long_list_of_numbers_is_stored_as_a_tensor(tmp_path):
+    state = {"losses": [0.5] * 1000, "seen": list(range(1000))}
+    tensors = load_file(write(tmp_path, **state, few=[0.5]) / "state.safetensors")
+    assert {name: tensor.tolist() for name, tensor in tensors.items()} == state
+
+
 def test_ordered_dict_keeps_its_order_and_attributes():
     state = collections.OrderedDict(a=1, b=2)
     state.move_to_end("a")

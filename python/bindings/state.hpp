@@ -22,6 +22,7 @@ class StateEncoder {
   // Each of these appends JSON to the structure.
   void write(nb::handle value);
   void write_child(nb::handle value, std::string_view key);
+  void write_list(nb::handle list);
   void write_items(nb::handle iterable);
   void write_entries(nb::handle dict);
   void write_foreign(nb::handle value);
@@ -32,6 +33,7 @@ class StateEncoder {
   /// Leaves the object open.
   void begin_tagged(std::string_view tag);
   void end_list();
+  void count_nodes(size_t count);
 
   SaveForm form_;
   nb::object export_;

@@ -2,6 +2,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <numeric>
 
@@ -14,6 +15,7 @@ namespace {
 
 constexpr int deepest_state = 100;
 constexpr size_t most_nodes = 20'000'000;
+constexpr size_t shortest_list_as_tensor = 1000;
 
 bool is_exactly(nb::handle value, PyTypeObject& type) { return Py_TYPE(value.ptr()) == &type; }
 
@@ -59,6 +61,23 @@ std::vector<size_t> memory_order(const Buffer& buffer) {
   return std::ranges::is_sorted(order) ? std::vector<size_t>() : order;
 }
 
+/// A long list of floats alone, or of 64-bit integers alone, as the elements of a tensor.
+std::optional<std::pair<DType, std::string>> packed_numbers(nb::handle value) {
+  const auto list = nb::borrow<nb::list>(value);
+  if (list.size() < shortest_list_as_tensor) return std::nullopt;
+  const bool are_floats = is_exactly(list[0], PyFloat_Type);
+  std::string bytes;
+  for (const nb::handle item : list) {
+    if (!is_exactly(item, are_floats ? PyFloat_Type : PyLong_Type)) return std::nullopt;
+    int overflow = 0;
+    const int64_t bits = are_floats ? std::bit_cast<int64_t>(PyFloat_AsDouble(item.ptr()))
+                                    : PyLong_AsLongLongAndOverflow(item.ptr(), &overflow);
+    if (overflow != 0) return std::nullopt;
+    append_bytes<int64_t>(bytes, {&bits, 1});
+  }
+  return std::pair(are_floats ? DType::f64 : DType::i64, std::move(bytes));
+}
+
 /// What a dict's key adds to the names of the tensors under it.
 std::string name_of_key(nb::handle key, std::string_view encoded, size_t index) {
   if (encoded.starts_with('"')) return std::string(utf8_of(key).value_or(""));
@@ -97,6 +116,14 @@ void StateEncoder::end_list() {
   structure_ += ']';
 }
 
+void StateEncoder::count_nodes(size_t count) {
+  nodes_ += count;
+  if (nodes_ > most_nodes) {
+    refuse("cannot save '{}': the state has over 20 million values; keep long lists in arrays",
+           path_);
+  }
+}
+
 void StateEncoder::write(nb::handle value) {
   const auto plain = [&](std::string_view json) { structure_ += json; };
   const auto tagged = [&](std::string_view tag, void (StateEncoder::*write_contents)(nb::handle)) {
@@ -104,10 +131,7 @@ void StateEncoder::write(nb::handle value) {
     (this->*write_contents)(value);
     structure_ += '}';
   };
-  if (++nodes_ > most_nodes) {
-    refuse("cannot save '{}': the state has over 20 million values; keep long lists in arrays",
-           path_);
-  }
+  count_nodes(1);
   if (value.is_none()) return plain("null");
   if (is_exactly(value, PyBool_Type)) return plain(value.ptr() == Py_True ? "true" : "false");
   if (is_exactly(value, PyLong_Type)) {
@@ -126,7 +150,7 @@ void StateEncoder::write(nb::handle value) {
   if (is_exactly(value, PyUnicode_Type)) {
     if (const auto text = utf8_of(value)) return checkpoint::append_quoted(structure_, *text);
   }
-  if (is_exactly(value, PyList_Type)) return write_items(value);
+  if (is_exactly(value, PyList_Type)) return write_list(value);
   if (is_exactly(value, PyTuple_Type)) return tagged("tuple", &StateEncoder::write_items);
   if (is_exactly(value, PySet_Type)) return tagged("set", &StateEncoder::write_items);
   if (is_exactly(value, PyFrozenSet_Type)) return tagged("frozenset", &StateEncoder::write_items);
@@ -153,6 +177,20 @@ void StateEncoder::write_child(nb::handle value, std::string_view key) {
   write(value);
   --depth_;
   path_.resize(length);
+}
+
+// Numbers as text would take several times as long to write and to read.
+void StateEncoder::write_list(nb::handle list) {
+  const auto packed = packed_numbers(list);
+  if (!packed) return write_items(list);
+  const auto& [dtype, bytes] = *packed;
+  count_nodes(nb::len(list));
+  const auto& held = objects_.emplace_back(nb::bytes(bytes.data(), bytes.size()));
+  begin_tagged("list");
+  write_buffer(
+      {.dtype = dtype, .shape = {PyList_Size(list.ptr())}, .data = PyBytes_AsString(held.ptr())},
+      {});
+  structure_ += '}';
 }
 
 void StateEncoder::write_items(nb::handle iterable) {
