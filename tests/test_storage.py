@@ -209,7 +209,12 @@ def test_pruning_takes_a_url_as_it_is_and_not_as_a_pattern(oarlock, count, tmp_p
     assert numbers_in((tmp_path / "rate[12]").iterdir()) == [2]
 
 
-def test_second_of_two_jobs_with_one_url_fails_and_harms_nothing(oarlock, mirror):
+@pytest.mark.parametrize(
+    ("name", "rival"), [("second", "first"), ("first", "first, running on another machine,")]
+)
+def test_second_of_two_jobs_with_one_url_fails_and_harms_nothing(
+    oarlock, mirror, tmp_path, name, rival
+):
     script = """
         print("ready")
         gang.wait_for(sys.argv[1])
@@ -217,13 +222,14 @@ def test_second_of_two_jobs_with_one_url_fails_and_harms_nothing(oarlock, mirror
             oarlock.save_checkpoint(writer=sys.argv[1])
     """
     job = ["--checkpoint-url", mirror.as_uri(), "--keep", 1, write_script(oarlock, script)]
-    second = oarlock.start("-n", "second", *job, "second", 3)
+    other_machine = {"OARLOCK_HOME": str(tmp_path / "other")}
+    second = oarlock.start("-n", name, *job, "second", 3, env=other_machine)
     second.wait_for("ready")
     announce(oarlock, "first")
     oarlock.run("-n", "first", *job, "first", 2)
     announce(oarlock, "second")
     result = second.wait()
-    assert (result.returncode, "job first writes there too" in result.stderr) == (1, True)
+    assert (result.returncode, f"job {rival} writes there too" in result.stderr) == (1, True)
     assert [sgd.read_checkpoint(path) for path in mirror.iterdir()] == [{"writer": "first"}]
 
 

@@ -191,7 +191,7 @@ void Controller::mirror(const fs::path& checkpoint) {
   const JobSpec& spec = state_.job.spec;
   if (spec.run.checkpoint_url.empty()) return;
   if (!mirror_) {
-    mirror_.emplace(loop_,
+    mirror_.emplace(loop_, started_,
                     [this](const std::string& text) { act(Announce{"mirror", text, true}); });
   }
   const std::string run =

@@ -42,7 +42,7 @@ void Mirror::next() {
     const fs::path newest = waiting_.extract(std::prev(waiting_.end())).value();
     unsent_.erase(newest);
     transfers_.add([this, newest, url = urls_.at(newest)](
-                       const auto&) { storage_.upload_checkpoint(newest, url); },
+                       const auto&) { storage_.upload_checkpoint(newest, url, running_since_); },
                    [this, newest](const auto& failure) { on_uploaded(newest, failure); });
   } else if (finished_) {
     std::exchange(finished_, nullptr)(failed_.empty() ? std::nullopt : last_failure_);

@@ -14,8 +14,10 @@ class Mirror {
  public:
   using Notify = std::function<void(const std::string&)>;
 
-  Mirror(link::Loop& loop, Notify notify)
-      : notify_(std::move(notify)), transfers_(loop, [this] { next(); }) {}
+  Mirror(link::Loop& loop, Time running_since, Notify notify)
+      : running_since_(running_since),
+        notify_(std::move(notify)),
+        transfers_(loop, [this] { next(); }) {}
   Mirror(const Mirror&) = delete;
   Mirror& operator=(const Mirror&) = delete;
   ~Mirror() { abandon(); }
@@ -31,6 +33,7 @@ class Mirror {
   void next();
   void on_uploaded(const fs::path& checkpoint, const std::optional<std::string>& failure);
 
+  Time running_since_;
   Notify notify_;
   package::Storage storage_;
   /// Where each checkpoint that has not been pruned belongs. Paths sort by run, then by number.

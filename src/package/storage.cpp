@@ -19,6 +19,10 @@ std::string under(std::string url, std::string_view name) {
   return url.append(name);
 }
 
+bool are_same(const checkpoint::Manifest& one, const checkpoint::Manifest& other) {
+  return checkpoint::format_manifest(one) == checkpoint::format_manifest(other);
+}
+
 }  // namespace
 
 Storage::Storage() {
@@ -145,27 +149,35 @@ void Storage::fetch_retained(const std::string& url, const fs::path& newest,
 }
 
 // Each job numbers its own checkpoints, so two would write over each other's, and prune them.
-void Storage::look_for_rival(const std::optional<checkpoint::Manifest>& found,
-                             const std::string& job) {
-  if (!found || found->checkpoint.job == job) return;
-  // One from before this job was submitted is one that it goes on from.
-  const auto folder = store::JobFolder::find(job);
-  if (folder && found->checkpoint.time > folder->read_record().created) {
-    rival_ = found->checkpoint.job;
+void Storage::look_for_rival(const std::optional<checkpoint::Manifest>& found, const fs::path& path,
+                             const CheckpointInfo& ours, Time running_since) {
+  if (!found) return;
+  const CheckpointInfo& theirs = found->checkpoint;
+  if (theirs.job == ours.job) {
+    const fs::path own = path.parent_path() / checkpoint::checkpoint_name(theirs.number);
+    if (theirs.number >= ours.number && theirs.time > running_since &&
+        !(fs::exists(own) && are_same(checkpoint::read_manifest(own), *found))) {
+      rival_ = theirs.job + ", running on another machine,";
+    }
+    return;
   }
+  // One from before this job was submitted is one that it goes on from.
+  const auto folder = store::JobFolder::find(ours.job);
+  if (folder && theirs.time > folder->read_record().created) rival_ = theirs.job;
 }
 
-void Storage::upload_checkpoint(const fs::path& checkpoint, const std::string& url) {
+void Storage::upload_checkpoint(const fs::path& checkpoint, const std::string& url,
+                                Time running_since) {
   const auto ours = checkpoint::read_manifest(checkpoint);
   const std::string target = under(url, checkpoint.filename().string());
   const auto theirs = manifest_at(target);
-  if (theirs && checkpoint::format_manifest(*theirs) == checkpoint::format_manifest(ours)) return;
-  look_for_rival(theirs, ours.checkpoint.job);
+  if (theirs && are_same(*theirs, ours)) return;
+  look_for_rival(theirs, checkpoint, ours.checkpoint, running_since);
   if (!has_uploaded_) {
     // The newest may be unfinished.
     const auto others = checkpoint_folders(url);
     for (const auto& other : std::span(others).first(std::min<size_t>(2, others.size()))) {
-      look_for_rival(manifest_at(other), ours.checkpoint.job);
+      look_for_rival(manifest_at(other), checkpoint, ours.checkpoint, running_since);
     }
   }
   if (rival_) {

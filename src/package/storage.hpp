@@ -33,7 +33,7 @@ class Storage {
                       int64_t newer_than);
   /// The manifest goes last, and is removed first, so a checkpoint that has one is whole. Once
   /// another job is seen to write to the same place, uploads throw and nothing is removed.
-  void upload_checkpoint(const fs::path& checkpoint, const std::string& url);
+  void upload_checkpoint(const fs::path& checkpoint, const std::string& url, Time running_since);
   void remove_checkpoint(const std::string& url, int64_t number);
 
   /// Makes the call that another thread is in fail.
@@ -48,7 +48,8 @@ class Storage {
   std::optional<checkpoint::Manifest> manifest_at(const std::string& checkpoint);
   /// Nothing, and a message, if it is damaged.
   std::optional<fs::path> fetch_whole(const std::string& source, const fs::path& folder);
-  void look_for_rival(const std::optional<checkpoint::Manifest>& found, const std::string& job);
+  void look_for_rival(const std::optional<checkpoint::Manifest>& found, const fs::path& path,
+                      const CheckpointInfo& ours, Time running_since);
 
   pid_t pid_ = 0;
   std::optional<wire::BlockingConnection> connection_;
