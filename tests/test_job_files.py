@@ -106,6 +106,7 @@ REFUSED = {
     "unknown-in-role": ("roles:\n  ps:\n    cpu: 1", ["job.yaml:3", "'cpus'"]),
     "unknown-in-input": ("trainingInput:\n  scaleTeir: BASIC", ["job.yaml:2", "'scaleTier'"]),
     "value": ("name: a\n\nworkers: many", ["job.yaml:3", "many"]),
+    "tab": ("roles:\n\tworker: 2", ["job.yaml:2", "tab; use spaces"]),
     "twice": ("max-restarts: 1\nmax_restarts: 2", ["job.yaml:2", "twice"]),
     "tuning": ("trainingInput:\n  hyperparameters: {goal: MAXIMIZE}", ["hyperparameters"]),
     "syntax": ("args: [a", ["not valid YAML"]),

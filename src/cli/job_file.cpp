@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <set>
+#include <sstream>
 
 #include "spec/cloud.hpp"
 #include "wire/json.hpp"
@@ -85,6 +86,16 @@ std::string with_line_feeds(std::string text) {
     if (text[at + 1] != '\n') text[at] = '\n';
   }
   return text;
+}
+
+/// yaml-cpp blames whatever follows a tab, and seldom the tab.
+std::string explain(const YAML::Exception& error, const std::string& text) {
+  std::istringstream lines(text);
+  std::string line;
+  for (int number = 0; number <= error.mark.line; ++number) std::getline(lines, line);
+  const bool has_tab = line.find('\t') < line.find_first_not_of(" \t");
+  const bool is_json = trimmed(text).starts_with('{');
+  return has_tab && !is_json ? "the line is indented with a tab; use spaces" : error.msg;
 }
 
 class JobFileReader {
@@ -256,9 +267,10 @@ class JobFileReader {
 }  // namespace
 
 std::vector<Setting> read_job_file(const fs::path& path) {
+  std::string text;
   try {
-    auto documents =
-        YAML::LoadAll(join_surrogate_pairs(with_line_feeds(os::read_file(path, largest_job_file))));
+    text = join_surrogate_pairs(with_line_feeds(os::read_file(path, largest_job_file)));
+    auto documents = YAML::LoadAll(text);
     std::erase_if(documents, [](const YAML::Node& document) { return document.IsNull(); });
     if (documents.size() != 1) {
       refuse("{} holds {}, and a job file holds one job", path.string(),
@@ -269,7 +281,7 @@ std::vector<Setting> read_job_file(const fs::path& path) {
     refuse("{}:{}: it is nested far too deeply for a job file", path.string(), error.mark.line + 1);
   } catch (const YAML::Exception& error) {
     refuse("{}:{}: this is not valid YAML or JSON: {}", path.string(), error.mark.line + 1,
-           error.msg);
+           explain(error, text));
   } catch (const std::system_error& error) {
     if (error.code() == std::errc::file_too_large) {
       refuse("{} is over 1 MiB, the limit for a job file", path.string());
