@@ -55,6 +55,14 @@ def test_wheels_need_an_old_c_library_and_nothing_of_the_machine_that_built_them
                 assert not re.search(rb"RPATH|RUNPATH|libstdc|libssl", needs)
 
 
+def test_wheels_carry_the_licences_of_their_libraries():
+    for wheel in wheels():
+        with zipfile.ZipFile(wheel) as archive:
+            licences = f"oarlock-{PROJECT['version']}.dist-info/licenses"
+            assert b"Apache" in archive.read(f"{licences}/libopenssl-static/LICENSE.txt")
+            assert b"MIT License" in archive.read(f"{licences}/robin-map/LICENSE")
+
+
 @pytest.mark.parametrize("version", [OLDEST, NEWEST])
 @pytest.mark.parametrize("source", ["wheel", "sdist", "git"])
 def test_main_job_runs_and_recovers(oarlock, pythons, tmp_path, source, version):
