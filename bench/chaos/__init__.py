@@ -1,6 +1,7 @@
 """DDP on three hosts through 100 seeded faults. OARLOCK_CHAOS_SEED chooses another order."""
 
 import contextlib
+import io
 import os
 import sys
 from collections.abc import Iterator
@@ -25,8 +26,13 @@ def survive_a_hundred_faults() -> list[Footprint]:
 
 def measure(_repeats: int) -> Iterator[Comparison]:
     """Runs once, and raises unless the job ends with the same bits and leaves nothing behind."""
-    with contextlib.redirect_stdout(sys.stderr):
-        footprints = survive_a_hundred_faults()
+    transcripts = io.StringIO()
+    try:
+        with contextlib.redirect_stdout(transcripts):
+            footprints = survive_a_hundred_faults()
+    except Exception as error:
+        error.add_note(transcripts.getvalue())
+        raise
     for footprint in footprints:
         early, late = early_and_late(footprint.mebibytes)
         yield Comparison(f"memory of {footprint.name}", "MiB", late, "*its first quarter*", early)
