@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <future>
 
 #include "checkpoint/catalog.hpp"
 #include "checkpoint/checksum.hpp"
@@ -81,6 +82,9 @@ FileEntry write_durably(const fs::path& folder, const std::string& name, std::st
   // Going through the page cache would take a core from the training, and a third copy's memory.
   // File systems that cannot do without it refuse the flag.
   fcntl(file.get(), F_SETFL, O_DIRECT);
+  // This thread mostly waits for the disk.
+  auto sum = std::async(image.size() > chunk ? std::launch::async : std::launch::deferred,
+                        [image] { return checksum(image); });
   for (std::string_view rest(image.data(), (image.size() + block - 1) / block * block);
        !rest.empty();) {
     if (stop.stop_requested()) throw CheckpointError("the job ended first");
@@ -90,7 +94,7 @@ FileEntry write_durably(const fs::path& folder, const std::string& name, std::st
   }
   os::resize_file(file.get(), image.size());
   os::sync(file.get(), folder / name);
-  return {name, image.size(), checksum(image)};
+  return {name, image.size(), sum.get()};
 }
 
 std::vector<FileEntry> seal_part(const fs::path& folder, const std::string& part,
