@@ -416,3 +416,13 @@ def test_a_missing_extra_is_named_and_the_package_stays_light(package, path, ext
     )
     errors = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr
     assert f"needs {package}; install it with: pip install 'oarlock[{extra}]'" in errors
+
+
+def test_many_parquet_files_of_every_size_keep_their_order():
+    sizes = [0, 3, 1, 400_000, *[2] * 40, 300_000, 5]
+    for index, part in enumerate(np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1])):
+        pq.write_table(pa.table({"id": part}), f"{index:03}.parquet")
+    assert columns_of(data.read_parquet("*.parquet")) == {"id": list(range(sum(sizes)))}
+    Path("030.parquet").write_text("not Parquet")
+    with pytest.raises(ValueError, match=r"030\.parquet cannot be read"):
+        data.read_parquet("*.parquet").count()

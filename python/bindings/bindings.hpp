@@ -15,6 +15,12 @@ namespace oarlock::python {
 namespace nb = nanobind;
 using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 
+template <class Work>
+auto without_gil(Work work) {
+  const nb::gil_scoped_release released;
+  return work();
+}
+
 void init_reports(nb::module_& module);
 void init_checkpoints(nb::module_& module);
 void init_collectives(nb::module_& module);

@@ -7,12 +7,6 @@
 namespace oarlock::python {
 namespace {
 
-template <class Work>
-auto without_gil(Work work) {
-  const nb::gil_scoped_release released;
-  return work();
-}
-
 void save_state(SaveForm form, const nb::kwargs& state) {
   StateEncoder encoder(form);
   without_gil([&] {

@@ -79,6 +79,15 @@ void interleave_into(const nb::list& columns, size_t rows, nb::handle records) {
   data::interleave(sources, rows, target);
 }
 
+/// As text, since making a `Path` takes longer than reading a small file.
+nb::list names_of_files(const std::string& pattern) {
+  nb::list names;
+  for (const auto& file : without_gil([&] { return data::list_files(pattern); })) {
+    names.append(nb::steal(PyUnicode_DecodeFSDefault(file.c_str())));
+  }
+  return names;
+}
+
 void bind_checksums(nb::module_& module) {
   using checkpoint::RunningChecksum;
   module.def("checksum", checkpoint::checksum);
@@ -155,7 +164,7 @@ void init_data(nb::module_& module) {
   bind_checksums(module);
   module.def("datasets", [] { return worker::Session::current().identity().datasets; });
   module.def("fetch_dataset", worker::fetch_dataset, WithoutGil());
-  module.def("list_files", data::list_files, WithoutGil());
+  module.def("list_files", names_of_files);
   module.def("name_in_order", data::name_in_order);
   module.def("boot_id", os::boot_id);
   module.def("usable_cores", os::usable_cores);

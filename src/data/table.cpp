@@ -16,6 +16,14 @@ constexpr size_t rows_ahead = 16;
 
 uint64_t size_of(Element element) { return name_of(element).back() - '0'; }
 
+// GCC takes a function that only prefetches for one with no effect, and drops its calls.
+[[gnu::always_inline]] inline void prefetch(const void* start, size_t size) {
+  const auto* bytes = static_cast<const char*>(start);
+  size = std::min(size, most_prefetched);
+  for (size_t at = 0; at < size; at += cache_line) __builtin_prefetch(bytes + at);
+  if (size > 0) __builtin_prefetch(bytes + size - 1);
+}
+
 void copy_bytes(const std::byte* from, std::byte* to, size_t size) { std::memcpy(to, from, size); }
 
 template <class From, class To>
@@ -117,13 +125,8 @@ void Table::gather(std::span<const uint64_t> rows, std::span<const Output> outpu
   }
   if (!fits) refuse("the batch does not fit the table");
 
-  const size_t prefetched = std::min<size_t>(record_size_, most_prefetched);
   for (size_t ahead = 0; ahead < rows.size() + rows_ahead; ++ahead) {
-    if (ahead < rows.size()) {
-      const std::byte* coming = record(rows[ahead]);
-      for (size_t at = 0; at < prefetched; at += cache_line) __builtin_prefetch(coming + at);
-      __builtin_prefetch(coming + prefetched - 1);
-    }
+    if (ahead < rows.size()) prefetch(record(rows[ahead]), record_size_);
     if (ahead < rows_ahead) continue;
     const size_t place = ahead - rows_ahead;
     const std::byte* source = record(rows[place]);
@@ -151,8 +154,7 @@ std::vector<std::string_view> Table::strings_at(std::span<const uint64_t> rows,
   for (const uint64_t row : rows) {
     std::memcpy(extent.data(), record(row) + offset, sizeof extent);
     const auto string = strings.emplace_back(heap.substr(extent[0], extent[1]));
-    __builtin_prefetch(string.data());
-    __builtin_prefetch(string.data() + std::min(string.size(), cache_line));
+    prefetch(string.data(), string.size());
   }
   return strings;
 }

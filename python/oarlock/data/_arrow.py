@@ -37,7 +37,7 @@ class _RowError(Exception):
 def opened(file: Input) -> Iterator[Any]:
     """Decompresses by the file's extension."""
     try:
-        with pa.input_stream(str(file.path)) as stream:
+        with pa.input_stream(file.path) as stream:
             yield stream
     except OSError as error:
         # What pyarrow raises for a damaged or truncated archive names no file.

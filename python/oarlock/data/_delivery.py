@@ -117,7 +117,7 @@ def _receive(name: str, path: str) -> Dataset:
     if isinstance(source, Files):
         source = dataclasses.replace(source, patterns=[copies])
     else:
-        source = Written(_core.list_files(copies)[0])
+        source = Written(Path(_core.list_files(copies)[0]))
     return dataclasses.replace(sent.dataset, source=source)
 
 

@@ -33,15 +33,15 @@ class File:
         return self.name.partition("?")[0] if is_web else self.name
 
 
-def on_disk(files: list[File], scratch: Path) -> Iterator[Path]:
+def on_disk(files: list[File], scratch: Path) -> Iterator[str]:
     """The files' paths, after downloading those at a URL into `scratch`."""
     if files[0].store is None:
-        return (Path(file.name) for file in files)
+        return (file.name for file in files)
 
-    def download(index: int) -> Path:
+    def download(index: int) -> str:
         file = files[index]
-        path = scratch / _core.name_in_order(index, Path(file.plain_name))
-        file.store.get_file(file.path_in_store, str(path))
+        path = str(scratch / _core.name_in_order(index, Path(file.plain_name)))
+        file.store.get_file(file.path_in_store, path)
         return path
 
     # The other stores, such as FTP, may have one connection that threads cannot share.
@@ -56,10 +56,10 @@ def is_url(path: str) -> bool:
 def find_files(pattern: str) -> list[File]:
     if is_url(pattern):
         return _find_remote(pattern)
-    return [File(str(path), _stamp_of(path)) for path in _core.list_files(pattern)]
+    return [File(path, _stamp_of(path)) for path in _core.list_files(pattern)]
 
 
-def _stamp_of(path: Path) -> object:
+def _stamp_of(path: str) -> object:
     status = os.stat(path)
     if time.time() - status.st_ctime < _SETTLING_SECONDS:
         return None

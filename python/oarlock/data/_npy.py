@@ -20,7 +20,7 @@ _VERSION_1 = np.lib.format.magic(1, 0)
 def read_in_parts(file: Input, columns: list[str] | None) -> Iterator[Array | dict[str, Array]]:
     """An array for each part of a .npy, and a dict of them for each part of a .npz."""
     try:
-        with file.path.open("rb") as stream:
+        with open(file.path, "rb") as stream:
             if stream.peek(2).startswith(b"PK"):
                 yield from _parts_of_archive(stream, columns)
             elif (rows := _Rows.of(stream)) is not None:

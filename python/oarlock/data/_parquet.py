@@ -1,6 +1,8 @@
 """Reads Parquet a few pages at a time."""
 
 import contextlib
+import itertools
+import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,14 +13,27 @@ from oarlock.data._arrow import Part, blocks_of_parts, by_row, chosen_columns
 from oarlock.data._cache import Progress
 from oarlock.data._sources import Input, Options
 from oarlock.data._table import BLOCK_BYTES, Block, block_bytes
-from oarlock.data._threads import decoders
+from oarlock.data._threads import decoders, in_order
 
 _MOST_ROWS = 65536
+_FILES_A_THREAD = 16
 
 
 def decode(inputs: list[Input], options: Options, _progress: Progress) -> Iterator[Block]:
+    starts = range(0, len(inputs), _FILES_A_THREAD)
+    groups = (_parts(inputs[start : start + _FILES_A_THREAD], options) for start in starts)
     with _more_threads():
-        yield from blocks_of_parts(_parts(inputs, options), options)
+        parts = itertools.chain.from_iterable(in_order(_read_ahead, groups, decoders()))
+        yield from blocks_of_parts(parts, options)
+
+
+def _read_ahead(parts: Iterator[Part]) -> Iterator[Part]:
+    """By about a block, which is all that a few small files hold."""
+    first, size = [], 0
+    while size < BLOCK_BYTES and (part := next(parts, None)):
+        first.append(part)
+        size += part.batch.get_total_buffer_size()
+    return itertools.chain(first, parts)
 
 
 @contextlib.contextmanager
@@ -49,7 +64,7 @@ def _parts(inputs: list[Input], options: Options) -> Iterator[Part]:
                 for batch in parquet.iter_batches(
                     step or _step_by_sample(parquet, columns),
                     columns=None if columns == schema.names else columns,
-                    use_threads=len(columns) > 1 and file.path.stat().st_size > BLOCK_BYTES,
+                    use_threads=len(columns) > 1 and os.path.getsize(file.path) > BLOCK_BYTES,
                 ):
                     yield Part(batch, file.name, by_row(file.name, start))
                     start += batch.num_rows

@@ -2,6 +2,7 @@
 
 import importlib
 import math
+import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -31,11 +32,11 @@ class WrongGuessError(Exception):
 class Input:
     """A file on this machine's disk, and what the user calls it."""
 
-    path: Path
+    path: str
     name: str
 
     def version(self) -> tuple[int, int, int]:
-        status = self.path.stat()
+        status = os.stat(self.path)
         return status.st_ino, status.st_size, status.st_mtime_ns
 
 

@@ -40,7 +40,7 @@ class _Reader:
             return {
                 name: next(numbers)
                 if column.is_number
-                else np.array(strings(current, column.offset, column.type == "string"), object)
+                else _objects(strings(current, column.offset, column.type == "string"))
                 for name, column in chosen.items()
             }
 
@@ -144,6 +144,11 @@ class DatasetShard(_Reader):
             yield Epoch(self._table, cursor)
             if (cursor.epoch, cursor.jumps) == (number, jumps):
                 cursor.go_to_epoch(number + 1, False)
+
+
+def _objects(strings: list[str | bytes]) -> Array:
+    """`np.array` would first look for a shape inside each."""
+    return np.fromiter(strings, object, len(strings))
 
 
 def _batching(size: int, drop_last: bool) -> tuple[int, bool]:
