@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import threading
 
 import pytest
@@ -161,3 +162,46 @@ def test_preempted_trainer_raises_and_has_its_checkpoint(owner, oarlock):
         trainer.run(train)
     thread.join()
     assert trainer.latest_checkpoint["step"] > 0
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1], ids=["TERM", "USR1"])
+def test_signal_to_a_trainers_script_ends_it_once_the_workers_have_saved(oarlock, number):
+    program = """
+        import time
+        import oarlock
+
+        def train():
+            while not oarlock.should_stop():
+                print("training")
+                time.sleep(0.01)
+            oarlock.save_checkpoint(saved=True)
+
+        trainer = oarlock.Trainer("tensorflow", 2, name="job")
+        trainer.start()
+        try:
+            trainer.run(train)
+        except oarlock.JobError:
+            print("went on")
+    """
+    script = oarlock.spawn(sys.executable, oarlock.write("owner.py", program))
+    script.wait_for("training")
+    script.signal(number)
+    result = script.wait()
+    assert (result.returncode, "went on" in result.stdout) == (-number, False)
+    assert oarlock.describe("job")["state"] == "preempted"
+    (saved,) = oarlock.home.glob("jobs/job/**/checkpoint_000001")
+    assert sgd.read_checkpoint(saved) == {"saved": True}
+
+
+def test_trainer_leaves_its_programs_signals_as_it_found_them(owner):
+    def own(*_):
+        pass
+
+    previous = signal.signal(signal.SIGUSR1, own)
+    try:
+        iterator = owner.trainer(1).run_iterator(lambda: None)
+        assert signal.getsignal(signal.SIGUSR1) is own
+        iterator.get_final_results(force=True)
+        assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+    finally:
+        signal.signal(signal.SIGUSR1, previous)

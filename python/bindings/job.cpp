@@ -91,6 +91,7 @@ void init_job(nb::module_& module) {
                           const Pairs& settings) { return job.plan_run(to_settings(settings)); })
       .def("start_run", &Job::start_run)
       .def("cancel_run", &Job::cancel_run)
+      .def("preempt", &Job::preempt)
       .def("close", &Job::close)
       .def("next_event", next_event);
 }

@@ -85,6 +85,10 @@ void Job::start_run(const RunSpec& run) { tell(wire::RunFunction{run}); }
 void Job::cancel_run() { tell(wire::CancelRun{}); }
 void Job::close() { tell(wire::CloseJob{}); }
 
+void Job::preempt(int signal) const {
+  if (controller_ != 0) kill(controller_, signal);
+}
+
 JobEvent Job::next_event(Interrupted interrupted) {
   const std::unique_lock lock(receiving_, std::try_to_lock);
   if (!lock || getpid() != owner_) {

@@ -38,6 +38,8 @@ class Job {
   RunSpec plan_run(const std::vector<Setting>& settings) const;
   void start_run(const RunSpec& run);
   void cancel_run();
+  /// Passes on TERM or USR1.
+  void preempt(int signal) const;
   /// Events go on until JobEnded.
   void close();
 

@@ -1,6 +1,7 @@
 """One call of a function in every task of a job."""
 
 import collections
+import contextlib
 import inspect
 import pickle
 import shutil
@@ -13,6 +14,7 @@ from oarlock import _call
 from oarlock._backends import TorchConfig
 from oarlock._errors import JobError
 from oarlock._owner.job import Job
+from oarlock._owner.preemption import PreemptionRelay
 from oarlock._owner.preload import choose_preload
 from oarlock._owner.settings import Settings
 from oarlock._pickling import Parcel, load_reply
@@ -54,7 +56,8 @@ class Run:
         self.latest_checkpoint: Path | None = None
         self.best_checkpoint: Path | None = None
         self._job = job
-        self._started = False
+        # There once the run has started.
+        self._relay: PreemptionRelay | None = None
         self._ending: dict[str, Any] | None = None
         self.spec = job.handle.plan_run(settings)
         if call.dataset is not None:
@@ -97,7 +100,7 @@ class Run:
 
     def start(self) -> None:
         self._job.events.listener = self._hear
-        self._started = True
+        self._relay = PreemptionRelay(self._job)
         self._job.handle.start_run(self.spec)
 
     def wait(self) -> None:
@@ -122,8 +125,9 @@ class Run:
     def close(self) -> None:
         """Stops the run if it is still going, and removes the call and its replies."""
         events = self._job.events
-        if self._started:
-            events.stop_and_follow(self._job.handle.cancel_run, lambda: self.has_ended)
+        if self._relay is not None:
+            with contextlib.closing(self._relay):
+                events.stop_and_follow(self._job.handle.cancel_run, lambda: self.has_ended)
         if events.listener == self._hear:
             events.listener = None
         self.rounds.clear()
