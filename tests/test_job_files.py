@@ -57,6 +57,14 @@ def test_run_takes_a_job_file(oarlock):
     assert oarlock.run("-f", file).lines("worker-1") == ["hello"]
 
 
+def test_home_folder_and_continued_lines_are_read_as_a_shell_would(oarlock):
+    oarlock.write("show.py", SHOW)
+    text = "script: ~/show.py\nargs: |\n  --rate 1 \\\n  --tag ~/x\n"
+    (oarlock.cwd / "job.yaml").write_text(text)
+    oarlock.run("-n", "job", "-f", "job.yaml", env={"HOME": str(oarlock.cwd)})
+    assert shown(oarlock, "job-worker-0")["args"] == ["--rate", "1", "--tag", "~/x"]
+
+
 def test_ml_engine_file(oarlock):
     oarlock.write("show.py", SHOW)
     text = """
@@ -107,6 +115,7 @@ REFUSED = {
     "unknown-in-input": ("trainingInput:\n  scaleTeir: BASIC", ["job.yaml:2", "'scaleTier'"]),
     "value": ("name: a\n\nworkers: many", ["job.yaml:3", "many"]),
     "tab": ("roles:\n\tworker: 2", ["job.yaml:2", "tab; use spaces"]),
+    "open-quote": ('env:\n  A: "b\nworkers: 2\n', ["job.yaml", "never closed"]),
     "twice": ("max-restarts: 1\nmax_restarts: 2", ["job.yaml:2", "twice"]),
     "tuning": ("trainingInput:\n  hyperparameters: {goal: MAXIMIZE}", ["hyperparameters"]),
     "syntax": ("args: [a", ["not valid YAML"]),

@@ -8,6 +8,7 @@
 #include <set>
 #include <sstream>
 
+#include "os/environment.hpp"
 #include "spec/cloud.hpp"
 #include "wire/json.hpp"
 
@@ -98,6 +99,29 @@ std::string explain(const YAML::Exception& error, const std::string& text) {
   return has_tab && !is_json ? "the line is indented with a tab; use spaces" : error.msg;
 }
 
+/// yaml-cpp lets the end of the file close a quote, but not the end of a document.
+bool ends_inside_quotes(const std::string& text) {
+  try {
+    YAML::LoadAll(text + "\n...\n");
+    return false;
+  } catch (const YAML::Exception& error) {
+    return error.msg == YAML::ErrorMsg::DOC_IN_SCALAR;
+  }
+}
+
+/// As a shell would have done for the flag.
+std::string with_home(std::string_view option, std::string value) {
+  constexpr std::array paths{"script",         "program",     "python",          "job-dir",
+                             "working-folder", "code",        "package-path",    "packages",
+                             "requirements",   "secret-file", "from-checkpoint", "log-dir",
+                             "dataset"};
+  const size_t start = option == "dataset" ? value.find('=') + 1 : 0;
+  const auto home = os::variable("HOME");
+  const bool has_tilde = (value.substr(start) + "/").starts_with("~/");
+  const bool is_path = std::ranges::find(paths, option) != paths.end();
+  return home && has_tilde && is_path ? value.replace(start, 1, *home) : value;
+}
+
 class JobFileReader {
  public:
   explicit JobFileReader(fs::path path) : path_(std::move(path)) {}
@@ -160,7 +184,7 @@ class JobFileReader {
   }
 
   void add(std::string_view option, std::string value) {
-    settings_.push_back({std::string(option), std::move(value), place()});
+    settings_.push_back({std::string(option), with_home(option, std::move(value)), place()});
   }
 
   const Option& option_for(const std::string& key) const {
@@ -271,6 +295,7 @@ std::vector<Setting> read_job_file(const fs::path& path) {
   try {
     text = join_surrogate_pairs(with_line_feeds(os::read_file(path, largest_job_file)));
     auto documents = YAML::LoadAll(text);
+    if (ends_inside_quotes(text)) refuse("{} has a quote that is never closed", path.string());
     std::erase_if(documents, [](const YAML::Node& document) { return document.IsNull(); });
     if (documents.size() != 1) {
       refuse("{} holds {}, and a job file holds one job", path.string(),

@@ -16,7 +16,13 @@ void ask_for_stacks(const JobRecord& job) {
     refuse("job {} runs from {}; ask for its stacks there", job.spec.name, job.controller_host);
   }
   constexpr int patience_ms = 20'000;
-  const os::Fd controller = os::connect_to(job.stacks_socket);
+  os::Fd controller;
+  try {
+    controller = os::connect_to(job.stacks_socket);
+  } catch (const std::system_error&) {
+    refuse("the controller of job {} is out of reach; if it runs in a container, ask there",
+           job.spec.name);
+  }
   pollfd closed{controller.get(), POLLIN, 0};
   if (os::retry([&] { return poll(&closed, 1, patience_ms); }) == 0) {
     throw std::runtime_error(

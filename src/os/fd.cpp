@@ -38,10 +38,6 @@ Pipe make_pipe() {
   return {Fd(ends[0]), Fd(ends[1])};
 }
 
-void set_nonblocking(int fd) {
-  if (fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK) != 0) throw_errno("fcntl");
-}
-
 void wait_until_ready(int fd, short events) {
   pollfd entry{fd, events, 0};
   retry([&] { return poll(&entry, 1, -1); });

@@ -53,7 +53,6 @@ struct Pipe {
 };
 
 Pipe make_pipe();
-void set_nonblocking(int fd);
 
 /// Waits until poll() would report one of `events`.
 void wait_until_ready(int fd, short events);

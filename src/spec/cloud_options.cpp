@@ -163,6 +163,10 @@ std::vector<std::string> split_words(std::string_view text) {
   char quote = 0;
   for (size_t at = 0; at < text.size(); ++at) {
     const char letter = text[at];
+    if (quote != '\'' && text.substr(at).starts_with("\\\n")) {
+      ++at;
+      continue;
+    }
     if (quote == 0 && std::isspace(static_cast<unsigned char>(letter)) != 0) {
       in_word = false;
       continue;

@@ -186,9 +186,12 @@ void Transition::end_job() {
   state_.job.exit_code = outcome.exit_code;
   state_.job.failure = outcome.failure;
   state_.phase = Ended{};
+  const bool was_stopped =
+      outcome.state == JobState::cancelled || outcome.state == JobState::preempted;
   announce(std::string(name_of(outcome.state)),
-           outcome.failure ? headline(outcome.failure->cause)
-                           : fmt::format("the job {}", name_of(outcome.state)),
+           outcome.failure
+               ? headline(outcome.failure->cause)
+               : fmt::format("the job {}{}", was_stopped ? "was " : "", name_of(outcome.state)),
            false);
   actions_.emplace_back(EndJob{outcome});
 }
