@@ -426,3 +426,26 @@ def test_many_parquet_files_of_every_size_keep_their_order():
     Path("030.parquet").write_text("not Parquet")
     with pytest.raises(ValueError, match=r"030\.parquet cannot be read"):
         data.read_parquet("*.parquet").count()
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "message"),
+    [
+        ("b.npy", lambda saved: saved.replace(b"}", b" "), r"b\.npy cannot be read"),
+        ("README", lambda _: b"Some rows", "README .* no .npy or .npz file"),
+        ("caf\udce9.npy", bytes, r"caf.xe9\.npy' is not UTF-8"),
+    ],
+    ids=["damaged", "stray", "latin-1"],
+)
+def test_odd_file_among_numpys_is_named(name, change, message):
+    os.mkdir("rows")
+    np.save("rows/a.npy", np.arange(2))
+    Path("rows", name).write_bytes(change(Path("rows/a.npy").read_bytes()))
+    with pytest.raises(ValueError, match=message):
+        data.read_numpy("rows").count()
+
+
+def test_file_with_the_longest_name_is_read_from_a_url():
+    path = Path("é" * 124 + ".csv.gz").absolute()
+    path.write_bytes(gzip.compress(CLEAN.encode()))
+    assert columns_of(data.read_csv(f"file://{path}")) == ROWS

@@ -42,7 +42,12 @@ std::vector<fs::path> list_files(const std::string& pattern) {
 }
 
 std::string name_in_order(size_t index, const fs::path& file) {
-  return fmt::format("{:08}-{}", index, file.filename().string());
+  // The end is kept, for its extension. The name must still fit a file system's 255 bytes.
+  constexpr size_t longest = 200;
+  const std::string name = file.filename();
+  const bool fits = name.size() <= longest;
+  const size_t start = fits ? 0 : std::min(name.find('.', name.size() - longest), name.size());
+  return fmt::format("{:08}-{}", index, name.substr(start));
 }
 
 }  // namespace oarlock::data

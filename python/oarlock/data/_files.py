@@ -56,7 +56,15 @@ def is_url(path: str) -> bool:
 def find_files(pattern: str) -> list[File]:
     if is_url(pattern):
         return _find_remote(pattern)
-    return [File(path, _stamp_of(path)) for path in _core.list_files(pattern)]
+    return [File(_as_text(path), _stamp_of(path)) for path in _core.list_files(_as_text(pattern))]
+
+
+def _as_text(path: str) -> str:
+    try:
+        path.encode()
+    except UnicodeEncodeError:
+        raise ValueError(f"the name {os.fsencode(path)!r} is not UTF-8; rename it") from None
+    return path
 
 
 def _stamp_of(path: str) -> object:

@@ -7,6 +7,7 @@ import math
 import zipfile
 import zlib
 from collections.abc import Iterator
+from tokenize import TokenError
 from typing import IO, Any
 
 import numpy as np
@@ -23,11 +24,13 @@ def read_in_parts(file: Input, columns: list[str] | None) -> Iterator[Array | di
         with open(file.path, "rb") as stream:
             if stream.peek(2).startswith(b"PK"):
                 yield from _parts_of_archive(stream, columns)
+            elif not stream.peek().startswith(np.lib.format.MAGIC_PREFIX):
+                raise ValueError("it is no .npy or .npz file; use a pattern that leaves it out")
             elif (rows := _Rows.of(stream)) is not None:
                 yield from (part for (part,) in _side_by_side([rows]))
             else:
                 yield np.load(file.path, mmap_mode="r")
-    except (EOFError, ValueError, zipfile.BadZipFile, zlib.error) as error:
+    except (EOFError, ValueError, SyntaxError, TokenError, zipfile.BadZipFile, zlib.error) as error:
         raise ValueError(f"{file.name} cannot be read as NumPy arrays: {error}") from None
 
 
