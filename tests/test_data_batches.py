@@ -1,5 +1,7 @@
 """The shapes and types of batches, and when an epoch is over."""
 
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -76,3 +78,14 @@ def test_seven_rows_have_one_weighted_mean_on_any_ranks():
     for ranks in 1, 2, 3:
         batches = [b for r in range(ranks) for b in values_of(shard_of(data.range(7), r, ranks), 2)]
         assert sum(map(sum, batches)) / sum(map(len, batches)) == 3
+
+
+def test_loop_that_takes_exactly_len_batches_gets_every_epoch_whole():
+    shard = shard_of(data.range(5))
+    batches = shard.iter_batches(batch_size=2)
+    for epoch in range(3):
+        taken = [
+            (batch["value"].tolist(), len(batches), shard.epoch)
+            for batch in itertools.islice(batches, len(batches))
+        ]
+        assert taken == [(rows, 3, epoch) for rows in ([0, 1], [2, 3], [4])]

@@ -36,7 +36,7 @@ def test_each_row_comes_once_in_equally_many_batches_in_one_order(extra, ranks, 
     rows = ranks + extra
     cursors, alone = gang(rows, ranks, seed), gang(rows, 1, seed)
     for epoch in range(2):
-        promised = [cursor.batches_left(epoch, size, False) for cursor in cursors]
+        promised = [cursor.count_batches(epoch, size, False) for cursor in cursors]
         batches = read(cursors, size)
         assert [len(of_rank) for of_rank in batches] == promised == promised[:1] * ranks
         assert all(1 <= len(batch) <= max(size, 2) for one in batches for batch in one)

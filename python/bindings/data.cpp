@@ -28,6 +28,10 @@ struct Pass {
   std::vector<uint64_t> rows;
 };
 
+struct Bookmark {
+  DataPositions positions = worker::data_positions();
+};
+
 struct Outputs {
   std::vector<data::Output> arrays;
 };
@@ -115,15 +119,21 @@ void bind_cursor(nb::module_& module) {
       .def_prop_ro("jumps", &Cursor::jumps)
       .def("move_to", [](Cursor& self, const Cursor& other) { self.restore(other.position()); })
       .def("go_to_epoch", &Cursor::go_to_epoch)
+      .def("end_epoch_if_used_up", &Cursor::end_epoch_if_used_up)
       .def("branch", &Cursor::branch)
-      .def("batches_left", [](const Cursor& self, int64_t epoch, uint64_t size, bool drop_last) {
-        return self.batches_left(epoch, {size, drop_last});
+      .def("rewound", &Cursor::rewound)
+      .def("count_batches", [](const Cursor& self, int64_t epoch, uint64_t size, bool drop_last) {
+        return self.count_batches(epoch, {size, drop_last});
       });
   module.def("open_cursor", [](const std::string& name, const std::string& contents,
                                const Selections& selections, std::optional<uint64_t> epoch_seed,
                                bool split, bool even) {
     return worker::open_cursor(name, contents, order_from(selections, epoch_seed), split, even);
   });
+  module.def("end_used_up_epochs", worker::end_used_up_epochs);
+  nb::class_<Bookmark>(module, "Bookmark")
+      .def(nb::init<>())
+      .def("go_back", [](const Bookmark& self) { worker::restore_positions(self.positions); });
   nb::class_<Pass>(module, "Pass")
       .def("__init__",
            [](Pass* self, std::shared_ptr<Cursor> cursor, int64_t epoch, uint64_t size,

@@ -42,6 +42,7 @@ bool Cursor::restore(const DataPosition& position) {
                     position.carried <= size_ && position.rows <= position.carried + size_;
   const DataPosition wanted = fits ? position : DataPosition{position_.fingerprint};
   if (std::exchange(position_, wanted) != wanted) ++jumps_;
+  gave_last_batch_ = false;
   return fits;
 }
 
@@ -57,10 +58,26 @@ void Cursor::go_to_epoch(int64_t epoch, bool drop_last) {
   const bool carries = epoch == position_.epoch + 1 && share_.even && !drop_last &&
                        !dropping_last_ && rows_left() < share_.ranks;
   position_ = {position_.fingerprint, epoch, 0, carries ? rows_left() : 0};
+  gave_last_batch_ = false;
+}
+
+void Cursor::end_epoch_if_used_up() {
+  const std::scoped_lock lock(mutex_);
+  if (gave_last_batch_) end_epoch();
+}
+
+void Cursor::end_epoch() {
+  const bool carries = share_.even && !dropping_last_;
+  position_ = {position_.fingerprint, position_.epoch + 1, 0, carries ? rows_left() : 0};
+  gave_last_batch_ = false;
+}
+
+std::shared_ptr<Cursor> Cursor::rewound() const {
+  return std::make_shared<Cursor>(contents_, order_, share_);
 }
 
 std::shared_ptr<Cursor> Cursor::branch(int64_t epoch) const {
-  auto copy = std::make_shared<Cursor>(contents_, order_, share_);
+  auto copy = rewound();
   if (const DataPosition now = position(); now.epoch == epoch) copy->position_ = now;
   copy->position_.epoch = epoch;
   return copy;
@@ -70,9 +87,10 @@ bool Cursor::divides_like(const Cursor& other) const {
   return share_.even == other.share_.even && position().fingerprint == other.position().fingerprint;
 }
 
-uint64_t Cursor::batches_left(int64_t epoch, Batching batching) const {
+uint64_t Cursor::count_batches(int64_t epoch, Batching batching) const {
   const std::scoped_lock lock(mutex_);
-  return count_batches(epoch == position_.epoch ? rows_left() : size_, share_, batching);
+  return data::count_batches(size_ + (epoch == position_.epoch ? position_.carried : 0), share_,
+                             batching);
 }
 
 void Cursor::take(int64_t epoch, Batching batching, std::vector<uint64_t>& rows) {
@@ -82,15 +100,12 @@ void Cursor::take(int64_t epoch, Batching batching, std::vector<uint64_t>& rows)
   if (tell_start_) std::exchange(tell_start_, nullptr)(position_);
   dropping_last_ = batching.drop_last;
   const Step step = next_step(rows_left(), share_, batching);
-  if (step.count == 0) {
-    const bool carries = share_.even && !batching.drop_last;
-    position_ = {position_.fingerprint, epoch + 1, 0, carries ? rows_left() : 0};
-    return;
-  }
+  if (step.count == 0) return end_epoch();
   rows.resize(step.count);
   std::iota(rows.begin(), rows.end(), position_.rows + step.first);
   find_rows(rows);
   position_.rows += step.total;
+  gave_last_batch_ = next_step(rows_left(), share_, batching).count == 0;
 }
 
 void Cursor::find_rows(std::span<uint64_t> places) const {

@@ -39,21 +39,28 @@ class Cursor {
   /// Gives up the rest of the current epoch, unless that is the one asked for.
   /// `drop_last` is for a cursor that has not yet been told so by a batch.
   void go_to_epoch(int64_t epoch, bool drop_last);
+  /// A loop that takes exactly as many batches as there are never reads to the end. This ends
+  /// its epoch, but not one that was restored at its end: the loop has yet to come back to that.
+  void end_epoch_if_used_up();
   /// Call it before the cursor is shared between threads.
   void before_first_batch(std::function<void(const DataPosition&)> tell) {
     tell_start_ = std::move(tell);
   }
   /// A cursor that moves by itself: from here, or from the start of another epoch.
   std::shared_ptr<Cursor> branch(int64_t epoch) const;
+  /// The same, from the start of the first epoch.
+  std::shared_ptr<Cursor> rewound() const;
   bool divides_like(const Cursor& other) const;
 
-  uint64_t batches_left(int64_t epoch, Batching batching) const;
+  /// Of the whole epoch, however much of it has been read.
+  uint64_t count_batches(int64_t epoch, Batching batching) const;
   /// Hands out the next batch, as rows of the table. When `epoch` has no more, `rows` is left
   /// empty and the epoch is over.
   void take(int64_t epoch, Batching batching, std::vector<uint64_t>& rows);
 
  private:
   uint64_t rows_left() const { return position_.carried + size_ - position_.rows; }
+  void end_epoch();
   void find_rows(std::span<uint64_t> places) const;
 
   std::string contents_;
@@ -64,6 +71,7 @@ class Cursor {
   DataPosition position_;
   int64_t jumps_ = 0;
   bool dropping_last_ = false;
+  bool gave_last_batch_ = false;
   std::function<void(const DataPosition&)> tell_start_;
 };
 

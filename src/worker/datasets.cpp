@@ -85,6 +85,11 @@ void restore_positions(const DataPositions& positions) {
   }
 }
 
+void end_used_up_epochs() {
+  const std::scoped_lock lock(places().mutex);
+  for (const auto& [name, cursor] : places().cursors) cursor->end_epoch_if_used_up();
+}
+
 std::string fetch_dataset(const std::string& name) {
   try {
     return Session::current().ask<wire::DatasetFetched>(wire::FetchDataset{name}).path;

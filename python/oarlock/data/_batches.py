@@ -1,12 +1,15 @@
 """Gathers the rows of each batch into fresh arrays."""
 
+import inspect
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from types import FrameType
 from typing import Generic, TypeVar
 
 import numpy as np
 
 from oarlock import _core
+from oarlock.data._glances import is_glancing
 from oarlock.data._table import Array, Column, Table
 
 Batch = TypeVar("Batch")
@@ -32,7 +35,7 @@ def _element(kind: str) -> str:
 
 
 class Batches(Generic[Batch]):
-    """Can be iterated again, and `len` is the number of batches that that would give."""
+    """Can be iterated again, and `len` is the number of batches in a whole epoch."""
 
     def __init__(
         self,
@@ -54,10 +57,22 @@ class Batches(Generic[Batch]):
 
     def __len__(self) -> int:
         cursor, epoch = self._find_place()
-        return cursor.batches_left(epoch, *self._batching)
+        return cursor.count_batches(epoch, *self._batching)
 
     def __iter__(self) -> Iterator[Batch]:
-        current = _core.Pass(*self._find_place(), *self._batching)
+        return self.read_for(inspect.currentframe())
+
+    def read_for(self, caller: FrameType | None) -> Iterator[Batch]:
+        return self._read(is_glancing(caller))
+
+    def _read(self, is_a_glance: bool) -> Iterator[Batch]:
+        cursor, _ = self._find_place()
+        if is_a_glance:
+            place = cursor.rewound(), 0
+        else:
+            cursor.end_epoch_if_used_up()
+            place = self._find_place()
+        current = _core.Pass(*place, *self._batching)
         while count := current.advance():
             arrays = [np.empty((count, *shape), dtype) for shape, dtype in self._forms]
             self._records.gather(current, self._outputs, arrays)

@@ -1,5 +1,7 @@
 """What a training loop reads its batches from."""
 
+import sys
+import threading
 from collections.abc import Iterable, Iterator
 from typing import Any, Unpack
 
@@ -96,8 +98,11 @@ class _Reader:
         # The rows are already divided, and a batch that was fetched early would count as read.
         options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
         options.experimental_optimization.inject_prefetch = False
+        reader = threading.get_ident()
+        # TensorFlow calls this on a thread of its own, while the reader waits.
         dataset = tf.data.Dataset.from_generator(
-            lambda: iter(batches), output_signature=unless_alone(specs)
+            lambda: batches.read_for(sys._current_frames().get(reader)),
+            output_signature=unless_alone(specs),
         )
         return dataset.with_options(options)
 

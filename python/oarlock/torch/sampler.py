@@ -9,6 +9,7 @@ from torch.utils.data.dataloader import _BaseDataLoaderIter, _MultiProcessingDat
 
 from oarlock import _core
 from oarlock.data._checks import LARGEST_BATCH, seed_from, whole_number
+from oarlock.data._glances import is_glancing
 
 _by_name: "weakref.WeakValueDictionary[str, ShardSampler]" = weakref.WeakValueDictionary()
 
@@ -57,10 +58,13 @@ class ShardSampler:
         self._cursor.go_to_epoch(whole_number("epoch", epoch), self.drop_last)
 
     def __len__(self) -> int:
-        """The batches that are left in the current epoch."""
-        return self._cursor.batches_left(self.epoch, self.batch_size, self.drop_last)
+        """The batches of a whole epoch."""
+        return self._cursor.count_batches(self.epoch, self.batch_size, self.drop_last)
 
     def __iter__(self) -> Iterator[list[int]]:
+        if is_glancing(inspect.currentframe()):
+            return _batches_of(self._pass_over(self._cursor.rewound()))
+        self._cursor.end_epoch_if_used_up()
         loader = _loader_with_workers()
         if loader is None:
             return _batches_of(self._pass_over(self._cursor))
