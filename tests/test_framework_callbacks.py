@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import signal
 from pathlib import Path
 
@@ -63,6 +64,49 @@ def test_trainer_goes_on_from_the_step_at_which_it_stopped(oarlock, program):
 def test_keras_keeps_its_weights_and_begins_the_epoch_again(oarlock, options):
     assert kill_preempt_and_resume(oarlock, "on_keras.py", *options) == list(range(10, 18))
     assert reported(oarlock, "epoch") == [0, 1, 2, 3]
+
+
+def through_every_fault(oarlock, *command):
+    """One rank is killed before step 6, preempted at step 10, and killed once it has trained.
+
+    It is resumed without its output folder. Returns all that it printed.
+    """
+    command = "-n", "job", "--resume", *command
+    job = oarlock.start(*command, "kill", "stop")
+    job.wait_for("waiting for a preemption")
+    job.signal(signal.SIGTERM)
+    first = job.wait()
+    assert first.returncode == 128 + signal.SIGTERM
+    shutil.rmtree(oarlock.cwd / "out", ignore_errors=True)
+    resumed = oarlock.run(*command)
+    assert len(oarlock.describe("job")["attempts"]) == 4
+    return first.stdout + resumed.stdout
+
+
+@pytest.mark.parametrize("source", ["sampler", pytest.param("shard", marks=pytest.mark.slow)])
+def test_lightning_reads_each_epoch_whole_and_stays_stopped(oarlock, source):
+    printed = through_every_fault(oarlock, PROGRAMS / "lightning_on_shards.py", source)
+    epoch = ["0", "2", "4", "6"]
+    assert re.findall(r"trained on (\d+)", printed) == [*epoch, "0", *epoch, *epoch]
+    reports = json.loads(oarlock.cli("jobs", "metrics", "job", "--json").stdout)
+    assert {report["values"]["rows"] for report in reports} == {8}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", ["jax", "torch", "tensorflow"])
+def test_keras_reads_each_epoch_whole_at_its_rate_and_stays_stopped(oarlock, backend):
+    command = "--env", f"KERAS_BACKEND={backend}", PROGRAMS / "keras_on_shards.py"
+    epochs = [f"epoch {epoch}: mean row 3.5, rate {0.5 ** (epoch + 1)}" for epoch in range(4)]
+    printed = through_every_fault(oarlock, *command)
+    assert re.findall(r"(?:epoch|weight) .*", printed) == [*epochs, "weight 7.0"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("ending", ["max_steps", "best", "early"])
+def test_transformers_ends_as_an_unbroken_run_does(oarlock, ending):
+    printed = through_every_fault(oarlock, PROGRAMS / "transformers_endings.py", ending)
+    broken, unbroken = re.findall(r"broken: (.*)", printed)
+    assert broken == unbroken
 
 
 @pytest.mark.slow

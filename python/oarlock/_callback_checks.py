@@ -1,6 +1,13 @@
 """The mistakes that would let a framework's callback save or resume the wrong thing."""
 
+import os
+
 import oarlock
+
+
+def this_job() -> str:
+    """Marks a checkpoint at which training stopped early. Only another job trains on from it."""
+    return os.environ["OARLOCK_JOB"]
 
 
 def check_one_gang(processes: int, remedy: str) -> None:

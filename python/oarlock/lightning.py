@@ -9,7 +9,8 @@ from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
 import oarlock
-from oarlock._callback_checks import check_one_gang, check_resumed
+from oarlock import _core
+from oarlock._callback_checks import check_one_gang, check_resumed, this_job
 
 _FILE = "lightning.ckpt"
 
@@ -32,6 +33,13 @@ class OarlockCallback(Checkpoint):  # type: ignore[misc]
         self._save_every = save_every_n_steps
         self._last_step = 0
         self._has_saved = False
+        self._stopped_in: str | None = None
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"stopped_in": self._stopped_in}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._stopped_in = state_dict["stopped_in"]
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self._term_handler = signal.getsignal(signal.SIGTERM)
@@ -44,6 +52,7 @@ class OarlockCallback(Checkpoint):  # type: ignore[misc]
                 newest is None or str(newest) == str(trainer.ckpt_path),
                 "fit(..., ckpt_path=oarlock.lightning.last_checkpoint())",
             )
+            trainer.should_stop |= self._stopped_in == this_job()
         self._last_step = trainer.global_step
         # Lightning's handler starts a broadcast that the other ranks do not expect, and then exits
         # with code 0, as if training had finished.
@@ -73,6 +82,7 @@ class OarlockCallback(Checkpoint):  # type: ignore[misc]
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._report(trainer)
+        _core.end_used_up_epochs()
         self._save(trainer)
         if oarlock.should_stop():
             raise SystemExit
@@ -82,6 +92,7 @@ class OarlockCallback(Checkpoint):  # type: ignore[misc]
         oarlock.report({**trainer.callback_metrics, **position})
 
     def _save(self, trainer: Trainer) -> None:
+        self._stopped_in = this_job() if trainer.should_stop else None
         with oarlock.checkpoint_dir() as folder:
             trainer.save_checkpoint(folder / _FILE, weights_only=False)
         self._has_saved = True

@@ -1,5 +1,6 @@
 """Brings a kill and then a preemption to a training program, each at a known step."""
 
+import contextlib
 import os
 import signal
 import sys
@@ -17,9 +18,17 @@ def before_step(step):
     if oarlock.world_rank() == 0:
         print(f"step {step}")
     first_attempt = os.environ["OARLOCK_ATTEMPT"] == "0"
-    if "kill" in WANTED and step == KILL_STEP and first_attempt and oarlock.world_rank() == 1:
+    is_victim = oarlock.world_rank() == min(1, oarlock.world_size() - 1)
+    if "kill" in WANTED and step == KILL_STEP and first_attempt and is_victim:
         os.kill(os.getpid(), signal.SIGKILL)
     if "stop" in WANTED and step == STOP_STEP:
         print("waiting for a preemption")
         while not oarlock.should_stop():
             time.sleep(0.01)
+
+
+def after_training():
+    """Kills the program the first time that it gets this far."""
+    with contextlib.suppress(FileExistsError):
+        os.mkdir("has-trained")
+        os.kill(os.getpid(), signal.SIGKILL)
