@@ -22,6 +22,7 @@ OLDEST, NEWEST = "3.11", "3.14"
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 SDIST = ROOT / "dist" / f"oarlock-{PROJECT['version']}.tar.gz"
 TEST_TOOLS = ("pytest", "pytest-xdist", "hypothesis", "psutil", "safetensors", "ml_dtypes")
+S3 = ("s3fs==0.4.2", "moto[s3]", "flask", "flask-cors")
 
 
 @pytest.fixture(scope="module")
@@ -83,10 +84,12 @@ def test_main_job_runs_and_recovers(oarlock, pythons, tmp_path, source, version)
 def test_main_tests_pass_on_the_newest_python(pythons, tmp_path):
     environment = pythons[NEWEST].layer(tmp_path / "environment")
     libraries = ("tensorflow-cpu", "jax", "pandas", "matplotlib", "pillow", "tqdm", "pyyaml")
-    environment.install_wheel("oarlock[data,storage,tensorboard]", *libraries, *TEST_TOOLS)
+    extras = "oarlock[data,storage,tensorboard]"
+    environment.install_wheel(extras, *libraries, "lightning", *S3, *TEST_TOOLS)
     environment.pass_tests(
         *("test_launch", "test_failures", "test_warm_start*", "test_reports", "test_checkpoints"),
         *("test_checkpoint_[vt]*", "test_trainer_*", "test_data_[bfjp]*"),
+        *("test_hangs", "test_preemption"),
         # The first imports numpy.distutils, which only Python 3.11 has. The others compare whole
         # outputs, to which PyTorch 2.10's Gloo adds a line.
         but=("warning_at_import", "does_not_back_off", "sharded_tensor_is"),
@@ -97,8 +100,7 @@ def test_features_work_with_the_oldest_libraries_that_are_allowed(pythons, tmp_p
     environment = pythons[OLDEST].layer(tmp_path / "environment")
     groups = (PROJECT["dependencies"], *PROJECT["optional-dependencies"].values())
     oldest = [requirement.replace(">=", "==") for group in groups for requirement in group]
-    s3 = ("s3fs==0.4.2", "moto[s3]", "flask", "flask-cors")
-    environment.install_wheel(*oldest, "pandas<3", "scipy", "scikit-learn", *s3, *TEST_TOOLS)
+    environment.install_wheel(*oldest, "pandas<3", "scipy", "scikit-learn", *S3, *TEST_TOOLS)
     environment.pass_tests(
         *("test_data_files", "test_trainer_functions", "test_storage"),
         *("test_tensorboard", "test_ray", "test_cpp_worker"),
