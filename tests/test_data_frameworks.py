@@ -96,3 +96,26 @@ def test_tensorflow_gets_the_same_batches_and_fetches_none_early(oarlock):
     """
     lines = oarlock.run(oarlock.write("train.py", script)).lines("worker-0")
     assert lines == ["[[0.0], [1.0]] [[5], [6]]", "[2, 1]", "[2, 2, 1]"]
+
+
+def test_readers_that_would_lose_or_repeat_rows_are_refused(oarlock):
+    script = """
+        import accelerate, oarlock, torch
+
+        class Rows(torch.utils.data.IterableDataset):
+            def __iter__(self):
+                return iter(shard.iter_batches())
+
+        shard = oarlock.data.range(8).get_shard("rows")
+        in_workers = torch.utils.data.DataLoader(Rows(), num_workers=1)
+        sampler = oarlock.torch.ShardSampler(8, 2)
+        sampled = torch.utils.data.DataLoader(range(8), batch_sampler=sampler)
+        for loader in in_workers, accelerate.Accelerator().prepare(sampled):
+            try:
+                list(loader)
+            except ValueError as error:
+                print(error)
+    """
+    printed = oarlock.run("-w", 2, oarlock.write("train.py", script)).stdout
+    assert printed.count("workers would read all of this shard") >= 2
+    assert printed.count("leave this loader out of prepare()") == 2

@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from oarlock import _core
-from oarlock.data._glances import is_glancing
+from oarlock.data._callers import is_a_glance
 from oarlock.data._table import Array, Column, Table
 
 Batch = TypeVar("Batch")
@@ -63,11 +63,11 @@ class Batches(Generic[Batch]):
         return self.read_for(inspect.currentframe())
 
     def read_for(self, caller: FrameType | None) -> Iterator[Batch]:
-        return self._read(is_glancing(caller))
+        return self._read(is_a_glance(caller))
 
-    def _read(self, is_a_glance: bool) -> Iterator[Batch]:
+    def _read(self, glancing: bool) -> Iterator[Batch]:
         cursor, _ = self._find_place()
-        if is_a_glance:
+        if glancing:
             place = cursor.rewound(), 0
         else:
             cursor.end_epoch_if_used_up()

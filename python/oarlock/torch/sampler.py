@@ -8,8 +8,8 @@ from typing import Any
 from torch.utils.data.dataloader import _BaseDataLoaderIter, _MultiProcessingDataLoaderIter
 
 from oarlock import _core
+from oarlock.data._callers import is_a_glance
 from oarlock.data._checks import LARGEST_BATCH, seed_from, whole_number
-from oarlock.data._glances import is_glancing
 
 _by_name: "weakref.WeakValueDictionary[str, ShardSampler]" = weakref.WeakValueDictionary()
 
@@ -62,7 +62,7 @@ class ShardSampler:
         return self._cursor.count_batches(self.epoch, self.batch_size, self.drop_last)
 
     def __iter__(self) -> Iterator[list[int]]:
-        if is_glancing(inspect.currentframe()):
+        if is_a_glance(inspect.currentframe()):
             return _batches_of(self._pass_over(self._cursor.rewound()))
         self._cursor.end_epoch_if_used_up()
         loader = _loader_with_workers()
