@@ -164,27 +164,40 @@ def test_preempted_trainer_raises_and_has_its_checkpoint(owner, oarlock):
     assert trainer.latest_checkpoint["step"] > 0
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1], ids=["TERM", "USR1"])
-def test_signal_to_a_trainers_script_ends_it_once_the_workers_have_saved(oarlock, number):
-    program = """
+@pytest.mark.parametrize(
+    ("number", "waiting"),
+    [
+        (signal.SIGTERM, "trainer.run(train)"),
+        (signal.SIGUSR1, "trainer.run(train)"),
+        (
+            signal.SIGTERM,
+            "next(trainer.run_iterator(train)), print('left', flush=True), time.sleep(3600)",
+        ),
+    ],
+    ids=["TERM", "USR1", "between-rounds"],
+)
+def test_signal_to_a_trainers_script_ends_it_once_the_workers_have_saved(oarlock, number, waiting):
+    program = f"""
         import time
         import oarlock
 
         def train():
+            oarlock.should_stop()
+            oarlock.report(step=1)
+            print("training")
             while not oarlock.should_stop():
-                print("training")
                 time.sleep(0.01)
             oarlock.save_checkpoint(saved=True)
 
         trainer = oarlock.Trainer("tensorflow", 2, name="job")
         trainer.start()
         try:
-            trainer.run(train)
+            {waiting}
         except oarlock.JobError:
             print("went on")
     """
     script = oarlock.spawn(sys.executable, oarlock.write("owner.py", program))
-    script.wait_for("training")
+    script.wait_for("left" if "iterator" in waiting else "training")
     script.signal(number)
     result = script.wait()
     assert (result.returncode, "went on" in result.stdout) == (-number, False)

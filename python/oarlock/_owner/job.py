@@ -49,6 +49,7 @@ class Events:
         self._owner = os.getpid()
         self._final_report: str | None = None
         self._received: collections.deque[tuple[str, Any]] = collections.deque()
+        self.is_being_followed = False
         self._following = threading.RLock()
         decoder = codecs.getincrementaldecoder("utf-8")
         self._decoders = {"out": decoder("replace"), "err": decoder("replace")}
@@ -67,7 +68,11 @@ class Events:
                     raise JobError(
                         self._final_report.strip() or f"job {self._handle.name} has ended"
                     )
-                self._take_one()
+                try:
+                    self.is_being_followed = True
+                    self._take_one()
+                finally:
+                    self.is_being_followed = False
 
     def stop_and_follow(self, stop: Callable[[], None], condition: Callable[[], object]) -> None:
         """An interrupt meanwhile asks again, which skips the grace, and is raised at the end."""

@@ -30,6 +30,10 @@ class PreemptionRelay:
         if self._relaying_process == os.getpid():
             self._received = self._received or number
             self._job.handle.preempt(number)
+            # The program may have left a run's iterator, and never come back to it.
+            if not (events := self._job.events).is_being_followed:
+                events.follow_until(lambda: events.have_ended)
+                self.close()
         else:
             # In a forked child, or closed by a thread that could not remove this handler.
             signal.signal(number, signal.SIG_DFL)
