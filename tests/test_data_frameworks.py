@@ -1,5 +1,7 @@
 """Training on shards with PyTorch and TensorFlow."""
 
+import pytest
+
 import oarlock as sgd
 from support.in_task import die, restarts
 
@@ -119,3 +121,45 @@ def test_readers_that_would_lose_or_repeat_rows_are_refused(oarlock):
     printed = oarlock.run("-w", 2, oarlock.write("train.py", script)).stdout
     assert printed.count("workers would read all of this shard") >= 2
     assert printed.count("leave this loader out of prepare()") == 2
+
+
+@pytest.mark.slow
+def test_lightning_begins_a_new_epoch_after_one_that_it_cut_short(oarlock):
+    script = """
+        import lightning as L, oarlock, torch
+
+        class Model(L.LightningModule):
+            def training_step(self, batch):
+                print("row", batch[0].item())
+
+            def configure_optimizers(self):
+                return None
+
+        rows = oarlock.data.range(3).get_shard("rows").to_torch()
+        L.Trainer(max_epochs=3, limit_train_batches=2, barebones=True).fit(Model(), rows)
+    """
+    assert oarlock.run(oarlock.write("train.py", script)).stdout.split()[2::3] == ["0", "1"] * 3
+
+
+@pytest.mark.slow
+def test_keras_validation_leaves_a_prefetching_training_pass_alone(oarlock):
+    script = """
+        import time
+        import keras, numpy as np, oarlock, tensorflow as tf
+
+        class SlowValidation(keras.callbacks.Callback):
+            def on_test_begin(self, logs=None):
+                time.sleep(0.5)
+
+        x = np.zeros((4, 1), np.float32)
+        shard = oarlock.data.from_numpy({"x": x, "y": x}).get_shard("rows")
+        pause = lambda: time.sleep(0.05) or True
+        slowly = lambda *_: tf.reshape(tf.numpy_function(pause, [], tf.bool), [])
+        batches = shard.to_tf(label_column="y").filter(slowly).repeat().prefetch(2)
+        model = keras.Sequential([keras.Input([1]), keras.layers.Dense(1)])
+        model.compile("sgd", "mse")
+        options = dict(validation_data=(x, x), callbacks=[SlowValidation()], verbose=0)
+        model.fit(batches, epochs=5, steps_per_epoch=4, shuffle=False, **options)
+        print(shard.epoch)
+    """
+    assert oarlock.run(oarlock.write("train.py", script)).lines("worker-0") == ["5"]

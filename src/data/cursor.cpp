@@ -63,11 +63,16 @@ void Cursor::go_to_epoch(int64_t epoch, bool drop_last) {
 
 void Cursor::end_epoch_if_used_up() {
   const std::scoped_lock lock(mutex_);
-  if (gave_last_batch_) end_epoch();
+  if (gave_last_batch_ || (part_uses_up_ && position_.rows > 0)) end_epoch();
+}
+
+void Cursor::let_a_part_use_up_an_epoch(bool allowed) {
+  const std::scoped_lock lock(mutex_);
+  part_uses_up_ = allowed;
 }
 
 void Cursor::end_epoch() {
-  const bool carries = share_.even && !dropping_last_;
+  const bool carries = share_.even && !dropping_last_ && rows_left() < share_.ranks;
   position_ = {position_.fingerprint, position_.epoch + 1, 0, carries ? rows_left() : 0};
   gave_last_batch_ = false;
 }

@@ -42,6 +42,8 @@ class Cursor {
   /// A loop that takes exactly as many batches as there are never reads to the end. This ends
   /// its epoch, but not one that was restored at its end: the loop has yet to come back to that.
   void end_epoch_if_used_up();
+  /// For a reader that decides for itself how many batches make an epoch.
+  void let_a_part_use_up_an_epoch(bool allowed);
   /// Call it before the cursor is shared between threads.
   void before_first_batch(std::function<void(const DataPosition&)> tell) {
     tell_start_ = std::move(tell);
@@ -72,6 +74,7 @@ class Cursor {
   int64_t jumps_ = 0;
   bool dropping_last_ = false;
   bool gave_last_batch_ = false;
+  bool part_uses_up_ = false;
   std::function<void(const DataPosition&)> tell_start_;
 };
 

@@ -3,13 +3,12 @@
 import inspect
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from types import FrameType
 from typing import Generic, TypeVar
 
 import numpy as np
 
 from oarlock import _core
-from oarlock.data._callers import is_a_glance
+from oarlock.data._callers import Purpose, begin_training_pass, purpose_of
 from oarlock.data._table import Array, Column, Table
 
 Batch = TypeVar("Batch")
@@ -60,18 +59,18 @@ class Batches(Generic[Batch]):
         return cursor.count_batches(epoch, *self._batching)
 
     def __iter__(self) -> Iterator[Batch]:
-        return self.read_for(inspect.currentframe())
+        return self.read_for(purpose_of(inspect.currentframe()))
 
-    def read_for(self, caller: FrameType | None) -> Iterator[Batch]:
-        return self._read(is_a_glance(caller))
-
-    def _read(self, glancing: bool) -> Iterator[Batch]:
+    def read_for(self, purpose: Purpose) -> Iterator[Batch]:
         cursor, _ = self._find_place()
-        if glancing:
-            place = cursor.rewound(), 0
-        else:
-            cursor.end_epoch_if_used_up()
-            place = self._find_place()
+        if purpose is Purpose.GLANCE:
+            return self._read((cursor.rewound(), 0))
+        begin_training_pass(cursor, purpose)
+        return self._read(None)
+
+    def _read(self, place: Place | None) -> Iterator[Batch]:
+        # A checkpoint may be loaded between `iter` and the first batch.
+        place = place or self._find_place()
         current = _core.Pass(*place, *self._batching)
         while count := current.advance():
             arrays = [np.empty((count, *shape), dtype) for shape, dtype in self._forms]

@@ -9,6 +9,7 @@ import numpy as np
 
 from oarlock import _core
 from oarlock.data._batches import Batches, Layout, Place
+from oarlock.data._callers import Purpose, purpose_of
 from oarlock.data._checks import LARGEST_BATCH, column_list, require_columns, whole_number
 from oarlock.data._table import Array, Table
 from oarlock.data._tensors import Assembler, TensorColumns, plan_groups
@@ -98,12 +99,17 @@ class _Reader:
         # The rows are already divided, and a batch that was fetched early would count as read.
         options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
         options.experimental_optimization.inject_prefetch = False
-        reader = threading.get_ident()
-        # TensorFlow calls this on a thread of its own, while the reader waits.
-        dataset = tf.data.Dataset.from_generator(
-            lambda: batches.read_for(sys._current_frames().get(reader)),
-            output_signature=unless_alone(specs),
-        )
+        reader, purpose = threading.get_ident(), Purpose.GLANCE
+
+        def read() -> Iterator[Any]:
+            # TensorFlow calls this on a thread of its own. The reader waits for the first pass of
+            # training, but may be evaluating other data when `prefetch` begins a later one.
+            nonlocal purpose
+            if purpose is Purpose.GLANCE:
+                purpose = purpose_of(sys._current_frames().get(reader))
+            return batches.read_for(purpose)
+
+        dataset = tf.data.Dataset.from_generator(read, output_signature=unless_alone(specs))
         return dataset.with_options(options)
 
     def _place(self) -> Place:

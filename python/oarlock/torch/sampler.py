@@ -8,7 +8,7 @@ from typing import Any
 from torch.utils.data.dataloader import _BaseDataLoaderIter, _MultiProcessingDataLoaderIter
 
 from oarlock import _core
-from oarlock.data._callers import is_a_glance
+from oarlock.data._callers import Purpose, begin_training_pass, purpose_of
 from oarlock.data._checks import LARGEST_BATCH, seed_from, whole_number
 
 _by_name: "weakref.WeakValueDictionary[str, ShardSampler]" = weakref.WeakValueDictionary()
@@ -62,9 +62,10 @@ class ShardSampler:
         return self._cursor.count_batches(self.epoch, self.batch_size, self.drop_last)
 
     def __iter__(self) -> Iterator[list[int]]:
-        if is_a_glance(inspect.currentframe()):
+        purpose = purpose_of(inspect.currentframe())
+        if purpose is Purpose.GLANCE:
             return _batches_of(self._pass_over(self._cursor.rewound()))
-        self._cursor.end_epoch_if_used_up()
+        begin_training_pass(self._cursor, purpose)
         loader = _loader_with_workers()
         if loader is None:
             return _batches_of(self._pass_over(self._cursor))
