@@ -109,7 +109,8 @@ def test_readers_that_would_lose_or_repeat_rows_are_refused(oarlock):
                 return iter(shard.iter_batches())
 
         shard = oarlock.data.range(8).get_shard("rows")
-        in_workers = torch.utils.data.DataLoader(Rows(), num_workers=1)
+        forking = dict(num_workers=1, multiprocessing_context="fork")
+        in_workers = torch.utils.data.DataLoader(Rows(), **forking)
         sampler = oarlock.torch.ShardSampler(8, 2)
         sampled = torch.utils.data.DataLoader(range(8), batch_sampler=sampler)
         for loader in in_workers, accelerate.Accelerator().prepare(sampled):

@@ -85,7 +85,8 @@ def test_main_tests_pass_on_the_newest_python(pythons, tmp_path):
     environment = pythons[NEWEST].layer(tmp_path / "environment")
     libraries = ("tensorflow-cpu", "jax", "pandas", "matplotlib", "pillow", "tqdm", "pyyaml")
     extras = "oarlock[data,storage,tensorboard]"
-    environment.install_wheel(extras, *libraries, "lightning", "accelerate", *S3, *TEST_TOOLS)
+    trainers = ("lightning", "accelerate", "transformers")
+    environment.install_wheel(extras, *libraries, *trainers, *S3, *TEST_TOOLS)
     environment.pass_tests(
         *("test_launch", "test_failures", "test_warm_start*", "test_reports", "test_checkpoints"),
         *("test_checkpoint_[vt]*", "test_trainer_*", "test_data_[bfjp]*"),
