@@ -120,7 +120,7 @@ void bind_cursor(nb::module_& module) {
       .def("move_to", [](Cursor& self, const Cursor& other) { self.restore(other.position()); })
       .def("go_to_epoch", &Cursor::go_to_epoch)
       .def("end_epoch_if_used_up", &Cursor::end_epoch_if_used_up)
-      .def("let_a_part_use_up_an_epoch", &Cursor::let_a_part_use_up_an_epoch)
+      .def("begin_fit", &Cursor::begin_fit)
       .def("branch", &Cursor::branch)
       .def("rewound", &Cursor::rewound)
       .def("count_batches", [](const Cursor& self, int64_t epoch, uint64_t size, bool drop_last) {

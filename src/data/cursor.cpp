@@ -53,27 +53,24 @@ int64_t Cursor::jumps() const {
 
 void Cursor::go_to_epoch(int64_t epoch, bool drop_last) {
   const std::scoped_lock lock(mutex_);
-  if (epoch == position_.epoch) return;
-  // A loop that takes exactly as many batches as there are never reads to the end.
-  const bool carries = epoch == position_.epoch + 1 && share_.even && !drop_last &&
-                       !dropping_last_ && rows_left() < share_.ranks;
-  position_ = {position_.fingerprint, epoch, 0, carries ? rows_left() : 0};
-  gave_last_batch_ = false;
+  if (epoch != position_.epoch) begin_epoch(epoch, drop_last);
 }
 
 void Cursor::end_epoch_if_used_up() {
   const std::scoped_lock lock(mutex_);
-  if (gave_last_batch_ || (part_uses_up_ && position_.rows > 0)) end_epoch();
+  if (gave_last_batch_ || (part_uses_up_ && position_.rows > 0)) begin_epoch(position_.epoch + 1);
 }
 
-void Cursor::let_a_part_use_up_an_epoch(bool allowed) {
+void Cursor::begin_fit() {
   const std::scoped_lock lock(mutex_);
-  part_uses_up_ = allowed;
+  if (gave_last_batch_) begin_epoch(position_.epoch + 1);
+  part_uses_up_ = true;
 }
 
-void Cursor::end_epoch() {
-  const bool carries = share_.even && !dropping_last_ && rows_left() < share_.ranks;
-  position_ = {position_.fingerprint, position_.epoch + 1, 0, carries ? rows_left() : 0};
+void Cursor::begin_epoch(int64_t epoch, bool drop_last) {
+  const bool carries = epoch == position_.epoch + 1 && share_.even && !drop_last &&
+                       !dropping_last_ && rows_left() < share_.ranks;
+  position_ = {position_.fingerprint, epoch, 0, carries ? rows_left() : 0};
   gave_last_batch_ = false;
 }
 
@@ -105,7 +102,7 @@ void Cursor::take(int64_t epoch, Batching batching, std::vector<uint64_t>& rows)
   if (tell_start_) std::exchange(tell_start_, nullptr)(position_);
   dropping_last_ = batching.drop_last;
   const Step step = next_step(rows_left(), share_, batching);
-  if (step.count == 0) return end_epoch();
+  if (step.count == 0) return begin_epoch(epoch + 1);
   rows.resize(step.count);
   std::iota(rows.begin(), rows.end(), position_.rows + step.first);
   find_rows(rows);

@@ -42,8 +42,9 @@ class Cursor {
   /// A loop that takes exactly as many batches as there are never reads to the end. This ends
   /// its epoch, but not one that was restored at its end: the loop has yet to come back to that.
   void end_epoch_if_used_up();
-  /// For a reader that decides for itself how many batches make an epoch.
-  void let_a_part_use_up_an_epoch(bool allowed);
+  /// For a reader that decides for itself how many batches make an epoch. Its first pass may
+  /// resume one; from then on, any part of an epoch uses it up.
+  void begin_fit();
   /// Call it before the cursor is shared between threads.
   void before_first_batch(std::function<void(const DataPosition&)> tell) {
     tell_start_ = std::move(tell);
@@ -62,7 +63,7 @@ class Cursor {
 
  private:
   uint64_t rows_left() const { return position_.carried + size_ - position_.rows; }
-  void end_epoch();
+  void begin_epoch(int64_t epoch, bool drop_last = false);
   void find_rows(std::span<uint64_t> places) const;
 
   std::string contents_;

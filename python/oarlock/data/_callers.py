@@ -50,8 +50,6 @@ def purpose_of(frame: FrameType | None) -> Purpose:
 
 def begin_training_pass(cursor: _core.Cursor, purpose: Purpose) -> None:
     if purpose is Purpose.START_OF_FIT:
-        cursor.let_a_part_use_up_an_epoch(False)
-        cursor.end_epoch_if_used_up()
-        cursor.let_a_part_use_up_an_epoch(True)
+        cursor.begin_fit()
     else:
         cursor.end_epoch_if_used_up()
