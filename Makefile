@@ -75,7 +75,7 @@ format: .venv/dev.stamp
 	@$(BIN)/clang-format -i $(CXX_FILES)
 
 # `make bench BENCH=launch` runs one area.
-bench: .venv/bench.stamp install
+bench: .venv/bench.stamp install framework-data
 	$(ISOLATED) $(BIN)/python bench $(BENCH)
 
 # Python 3.12 builds the stable-ABI wheel, which serves every later Python.

@@ -9,6 +9,7 @@ import checkpoints
 import cluster
 import collectives
 import data
+import finetune
 import formats
 import goodput
 import history
@@ -24,6 +25,7 @@ from harness import describe_machine, format_table
 # Each area is a module whose `measure(repeats)` yields comparisons.
 AREAS = {
     "launch": launch,
+    "finetune": finetune,
     "goodput": goodput,
     "chaos": chaos,
     "checkpoints": checkpoints,

@@ -69,9 +69,9 @@ class Job:
 
 
 @contextlib.contextmanager
-def running(command: Sequence[object], **variables: str) -> Iterator[Job]:
-    """Starts the command, and stops it on leaving."""
-    with tempfile.TemporaryDirectory() as folder:
+def running(command: Sequence[object], place: str = "", **variables: str) -> Iterator[Job]:
+    """Starts the command, and stops it on leaving. `place` is by default a new folder."""
+    with contextlib.nullcontext(place) if place else tempfile.TemporaryDirectory() as folder:
         started = time.perf_counter()
         process = subprocess.Popen(
             [str(word) for word in command],

@@ -18,7 +18,15 @@ list(TRANSFORM worker_layers REPLACE ".+" "$<TARGET_OBJECTS:\\0>")
 add_library(worker_archive STATIC ${worker_layers})
 set_target_properties(worker_archive PROPERTIES OUTPUT_NAME oarlock)
 
+# Loaded into any Python through LD_PRELOAD, so it needs the C library alone, and no sanitizer.
+add_library(import_probe MODULE src/probe/import_probe.cpp)
+set_target_properties(import_probe PROPERTIES PREFIX "")
+target_compile_options(import_probe PRIVATE -fno-exceptions -fno-sanitize=all -U_FORTIFY_SOURCE)
+target_link_options(import_probe PRIVATE -fno-sanitize=all -Wl,--as-needed)
+target_link_libraries(import_probe PRIVATE ${CMAKE_DL_LIBS})
+
 install(TARGETS _core DESTINATION oarlock)
+install(TARGETS import_probe DESTINATION oarlock/lib)
 install(TARGETS worker_archive DESTINATION oarlock/lib)
 install(DIRECTORY include DESTINATION oarlock)
 install(FILES cmake/oarlock-config.cmake DESTINATION oarlock/lib/cmake/oarlock)

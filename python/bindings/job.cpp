@@ -54,11 +54,13 @@ void bind_run(nb::module_& module) {
       .def_rw("datasets", &RunSpec::datasets)
       .def_rw("trust", &RunSpec::trust)
       .def_rw("detailed_metrics", &RunSpec::detailed_metrics)
-      .def_prop_rw(
-          "preload", [](const RunSpec& run) { return run.program.preload; },
-          [](RunSpec& run, std::vector<std::string> modules) {
-            run.program.preload = std::move(modules);
-          })
+      .def("describe_function",
+           [](RunSpec& run, std::string name, std::vector<std::string> sources,
+              std::vector<std::string> arguments) {
+             run.program.function = std::move(name);
+             run.program.sources = std::move(sources);
+             run.program.arguments = std::move(arguments);
+           })
       .def_prop_rw(
           "delivery", [](const RunSpec& run) { return name_of(run.delivery); },
           [](RunSpec& run, std::string_view name) { run.delivery = parse_enum<Delivery>(name); });

@@ -99,8 +99,8 @@ class Run:
     trust: bool
     datasets: dict[str, str]
     detailed_metrics: bool
-    preload: list[str]
     delivery: Literal["none", "rounds", "each"]
+    def describe_function(self, name: str, sources: list[str], arguments: list[str], /) -> None: ...
 
 class Job:
     def __init__(

@@ -33,8 +33,9 @@ class Parcel:
     # The classes and functions of the main script or notebook, which travel as code.
     definitions: list[Any]
     code: list[CodeType]
-    # The modules that unpickling imports.
-    modules: set[str]
+    # The modules that unpickling imports, in order, and the functions that it refers to.
+    modules: list[str]
+    functions: list[FunctionType]
 
     def write(self, path: Path) -> None:
         with path.open("wb") as file:
@@ -76,8 +77,10 @@ def pack(value: object, name: str) -> Parcel:
     definitions = list(pickler.definitions)
     # The pickler remembers what it wrote, so these are references into the value.
     pickler.dump(definitions)
-    modules = pickler.modules - {"__main__"}
-    return Parcel(file.getvalue(), pickler.buffers, definitions, pickler.code, modules)
+    modules = [name for name in pickler.modules if name != "__main__"]
+    return Parcel(
+        file.getvalue(), pickler.buffers, definitions, pickler.code, modules, pickler.functions
+    )
 
 
 def unpack(file: IO[bytes]) -> tuple[Any, list[Any]]:
@@ -126,7 +129,8 @@ class _NotingPickler(cloudpickle.Pickler):  # type: ignore[misc]
         super().__init__(file, buffer_callback=keep_inside)
         self.definitions: list[Any] = []
         self.code: list[CodeType] = []
-        self.modules: set[str] = set()
+        self.modules: dict[str, None] = {}
+        self.functions: list[FunctionType] = []
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
@@ -136,10 +140,11 @@ class _NotingPickler(cloudpickle.Pickler):  # type: ignore[misc]
             return marshal.loads, (marshal.dumps(value),)
         reduced = super().reducer_override(value)
         if issubclass(kind, ModuleType):
-            self.modules.add(value.__name__)
+            self.modules[value.__name__] = None
         elif kind is FunctionType or issubclass(kind, type):
+            self.functions += [value] * (kind is FunctionType)
             if reduced is NotImplemented:
-                self.modules.add(value.__module__ or "builtins")
+                self.modules[value.__module__ or "builtins"] = None
             elif value.__module__ != "builtins":
                 self.definitions.append(value)
         return reduced

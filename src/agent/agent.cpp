@@ -4,9 +4,11 @@
 
 namespace oarlock::agent {
 
-Agent::Agent(link::Loop& loop, Uplink& uplink, const Outpost* outpost, link::Handler on_configured)
+Agent::Agent(link::Loop& loop, Uplink& uplink, WarmPool& pool, const Outpost* outpost,
+             link::Handler on_configured)
     : loop_(loop),
       uplink_(uplink),
+      pool_(pool),
       outpost_(outpost),
       on_configured_(std::move(on_configured)),
       depot_(outpost != nullptr ? outpost->make_depot() : make_local_depot()),
@@ -30,7 +32,7 @@ void Agent::part(wire::Parted parting) {
 
 void Agent::obey(Configure& configuration) {
   if (outpost_ != nullptr) outpost_->adapt(configuration.spec);
-  launcher_.emplace(loop_, std::move(configuration));
+  launcher_.emplace(pool_, std::move(configuration));
   on_configured_();
 }
 
@@ -82,6 +84,7 @@ void Agent::obey(Order& order) {
 
 void Agent::reap() {
   while (const auto end = os::reap_any()) {
+    pool_.on_reaped(end->pid);
     if (launcher_) launcher_->on_reaped(*end);
     if (attempt_) attempt_->on_reaped(*end);
   }

@@ -10,7 +10,8 @@ namespace oarlock::agent {
 class Agent {
  public:
   /// `outpost` is null for the agent that is the controller's own child.
-  Agent(link::Loop& loop, Uplink& uplink, const Outpost* outpost, link::Handler on_configured);
+  Agent(link::Loop& loop, Uplink& uplink, WarmPool& pool, const Outpost* outpost,
+        link::Handler on_configured);
 
   const wire::Parted& parting() const { return parting_; }
 
@@ -28,6 +29,7 @@ class Agent {
 
   link::Loop& loop_;
   Uplink& uplink_;
+  WarmPool& pool_;
   const Outpost* outpost_;
   link::Handler on_configured_;
   std::unique_ptr<Depot> depot_;

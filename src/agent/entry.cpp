@@ -20,7 +20,9 @@ void serve_remotely(const wire::JoinOrder& order, const os::Fd& socket, wire::Pa
   Uplink uplink(loop, std::move(session), link::agent_patience);
   link::Channel<wire::ToJoiningAgent, wire::FromJoiningAgent> keeper(
       loop, os::Fd::duplicate(socket.get()));
-  const Agent agent(loop, uplink, &outpost, [&] { keeper.tell(wire::Joined{outpost.job_name()}); });
+  WarmPool pool(loop);
+  const Agent agent(loop, uplink, pool, &outpost,
+                    [&] { keeper.tell(wire::Joined{outpost.job_name()}); });
   keeper.listen(
       [&](const wire::ToJoiningAgent& message, const auto&) {
         if (const auto* asked = std::get_if<StopAsked>(&message)) uplink.tell(*asked);
@@ -42,7 +44,8 @@ void run_local_agent(os::Fd socket) {
   try {
     link::Loop loop;
     Uplink uplink(loop, std::move(socket));
-    const Agent agent(loop, uplink, nullptr, [] {});
+    WarmPool pool(loop);
+    const Agent agent(loop, uplink, pool, nullptr, [] {});
     loop.run();
   } catch (...) {
     failure = std::current_exception();

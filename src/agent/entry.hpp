@@ -9,6 +9,10 @@ namespace oarlock::agent {
 /// The agent of the controller that is its parent, at the other end of the socket.
 void run_local_agent(os::Fd socket);
 
+/// The same for one that stays up between jobs, with its warm interpreters. The first job is
+/// offered on the socket, and later ones on the abstract socket of that name.
+void run_kept_agent(os::Fd socket, const std::string& name);
+
 /// An agent that reaches its controller over the network. Its keeper is at the other end of the
 /// socket.
 void run_remote_agent(os::Fd socket);

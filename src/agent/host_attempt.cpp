@@ -123,10 +123,11 @@ void HostAttempt::start_next(Group& group) {
   if (group.waiting.empty()) return;
   try_starting([&] {
     if (!group.cold_reason) {
-      launcher_.interpreter(plan_.run.program, group.at_startup)
-          .fork(std::min(group.waiting.size(), WarmInterpreter::largest_batch),
-                lifetime_.guard(
-                    [this, &group](ForkResult result) { on_forked(group, std::move(result)); }));
+      launcher_.fork(plan_.run.program, group.at_startup,
+                     std::min(group.waiting.size(), WarmInterpreter::largest_batch),
+                     lifetime_.guard([this, &group](ForkResult result) {
+                       on_forked(group, std::move(result));
+                     }));
       return;
     }
     TaskProcess& task = *group.waiting.front();
@@ -147,7 +148,7 @@ void HostAttempt::on_forked(Group& group, ForkResult result) {
       if (kill(forked.pid, 0) != 0) continue;
       TaskProcess& task = *group.waiting.front();
       group.waiting.pop_front();
-      task.start_warm(std::move(forked), identity(task.task()), result.reason);
+      task.start_warm(std::move(forked), identity(task.task()), result);
       on_started(task);
     }
     start_next(group);

@@ -24,19 +24,28 @@ std::string find_in(const os::Environment& environment, const std::string& name)
   return *found;
 }
 
+bool has_gpus(const JobSpec& spec) {
+  return std::ranges::any_of(spec.roles, [](const Role& role) { return role.resources.gpus > 0; });
+}
+
 void prepend(std::string& search_path, const std::string& folder) {
   search_path = folder + (search_path.empty() ? "" : ":") + search_path;
 }
 
 }  // namespace
 
-Launcher::Launcher(link::Loop& loop, Configure configuration)
-    : loop_(loop),
+Launcher::Launcher(WarmPool& pool, Configure configuration)
+    : pool_(pool),
       spec_(std::move(configuration.spec)),
       user_variables_(std::move(configuration.secrets)) {
   user_variables_.insert(spec_.environment.begin(), spec_.environment.end());
   user_variables_.merge(os::current_environment());
   for (const auto& name : task_variable_names()) user_variables_.erase(name);
+}
+
+Launcher::~Launcher() {
+  pool_.end_job();
+  for (const auto& [key, record] : records_) write_import_record(key, record->to_store());
 }
 
 std::string Launcher::base_python() const {
@@ -54,6 +63,8 @@ bool Launcher::install_packages(PackageInstall::Done done) {
 os::Command Launcher::command(const Program& program,
                               const frameworks::Variables& at_startup) const {
   os::Environment environment = user_variables_;
+  // Each task is told of its own, and a warm interpreter only of those that its tasks share.
+  if (has_gpus(spec_)) environment.erase("CUDA_VISIBLE_DEVICES");
   environment.insert(at_startup.begin(), at_startup.end());
   if (packages_) prepend(environment["PATH"], packages_->programs());
 
@@ -102,28 +113,47 @@ std::optional<std::string> Launcher::reason_for_cold_start(const Program& progra
   return std::nullopt;
 }
 
-WarmInterpreter& Launcher::interpreter(const Program& program,
-                                       const frameworks::Variables& at_startup) {
-  if (std::exchange(preload_, program.preload) != program.preload) interpreters_.clear();
-  wire::WarmPlan plan{preload_, task_variable_names()};
-  if (std::ranges::any_of(spec_.roles, [](const Role& role) { return role.resources.gpus > 0; })) {
-    plan.task_variables.emplace_back("CUDA_VISIBLE_DEVICES");
-  }
-  return interpreters_.try_emplace(at_startup, loop_, command(program, at_startup), std::move(plan))
-      .first->second;
+std::vector<std::string> Launcher::task_variables() const {
+  auto names = task_variable_names();
+  std::ranges::copy(frameworks::HostEnvironment::framework_names(spec_.framework),
+                    std::back_inserter(names));
+  if (has_gpus(spec_)) names.emplace_back("CUDA_VISIBLE_DEVICES");
+  return names;
 }
 
-std::set<pid_t> Launcher::interpreter_pids() const {
-  std::set<pid_t> pids;
-  for (const auto& [variables, interpreter] : interpreters_) {
-    if (interpreter.pid() != 0) pids.insert(interpreter.pid());
+std::shared_ptr<ImportRecord> Launcher::record_of(const Program& program) {
+  // Each submitted job has a copy of its own, so the program is named by where it came from.
+  const CodeSpec& code = spec_.code;
+  const std::string key =
+      fmt::format("{}\n{}\n{}\n{}\n{}\n{}", version(), base_python(), spec_.packages.digest,
+                  code.root.empty() ? spec_.working_folder : code.root,
+                  code.entry.empty() ? program.target : code.entry, program.function);
+  auto& record = records_[key];
+  if (!record) {
+    std::vector<std::string> secrets;
+    for (const auto& name : spec_.secret_variables) {
+      if (user_variables_.contains(name)) secrets.push_back(user_variables_.at(name));
+    }
+    record = std::make_shared<ImportRecord>(read_import_record(key), std::move(secrets));
   }
-  return pids;
+  return record;
+}
+
+void Launcher::fork(const Program& program, const frameworks::Variables& at_startup, size_t count,
+                    WarmInterpreter::Callback callback) {
+  // The arguments are sent to the interpreter, so that one serves launches that differ in them.
+  Program sent = program;
+  if (!spec_.job_dir.empty()) {
+    sent.arguments.insert(sent.arguments.end(), {"--job-dir", spec_.job_dir});
+  }
+  const os::Command whole = command(program, at_startup);
+  pool_.interpreter(whole, sent.arguments.size())
+      .fork({whole, std::move(sent), task_variables(), record_of(program)}, count,
+            std::move(callback));
 }
 
 void Launcher::on_reaped(const os::Reaped& end) {
   if (packages_) packages_->on_reaped(end);
-  for (auto& [variables, interpreter] : interpreters_) interpreter.on_reaped(end.pid);
 }
 
 }  // namespace oarlock::agent

@@ -44,21 +44,36 @@ void TaskProcess::start_cold(os::Command command, const os::Environment& identit
     return identity.contains(entry.substr(0, entry.find('=')));
   });
   for (auto& entry : os::assignments(identity)) command.environment.push_back(std::move(entry));
-  on_started(os::spawn(command), StartMode::cold, reason);
+  pid_ = os::spawn(command);
+  uplink_.tell(TaskStarted{attempt_, task_.id, pid_, StartMode::cold, reason});
 }
 
 void TaskProcess::start_warm(ForkedTask forked, const os::Environment& identity,
-                             const std::string& reason) {
+                             const ForkResult& origin) {
   if (task_.resources.memory_is_limit) inherited_memory_ = os::anonymous_memory(forked.pid);
   setup_.emplace(loop_, std::move(forked.socket));
   setup_->listen([](const auto&, const auto&) {}, [this](const auto&) { setup_.reset(); });
   setup_->tell(wire::TaskSetup{os::assignments(identity)}, {}, open_streams());
-  on_started(forked.pid, StartMode::warm, reason);
+  pid_ = forked.pid;
+  interpreter_ = origin.interpreter;
+  generation_ = origin.generation;
+  const StartMode mode = origin.preloaded.empty() ? StartMode::cold : StartMode::warm;
+  uplink_.tell(TaskStarted{attempt_, task_.id, pid_, mode, origin.reason, origin.preloaded});
 }
 
-void TaskProcess::on_started(pid_t pid, StartMode mode, const std::string& reason) {
-  pid_ = pid;
-  uplink_.tell(TaskStarted{attempt_, task_.id, pid, mode, reason});
+void TaskProcess::on_imports(const wire::ImportNews& news) {
+  if (interpreter_ == nullptr) return;
+  std::visit(Overloaded{[&](const wire::Imported& imported) {
+                          interpreter_->learn(imported, last_import_);
+                          if (imported.not_preloaded.empty()) return;
+                          uplink_.tell(TaskImported{attempt_, task_.id, imported.not_preloaded});
+                        },
+                        [&](const wire::ImportConflict& conflict) {
+                          interpreter_->learn(conflict, generation_, last_import_);
+                          drain_output();
+                          uplink_.tell(PreloadRejected{attempt_, task_.id, conflict.reason});
+                        }},
+             news);
 }
 
 bool TaskProcess::send_output(Stream stream, std::string_view bytes) {

@@ -3,6 +3,7 @@
 #include "agent/output_pipe.hpp"
 #include "agent/uplink.hpp"
 #include "agent/warm_interpreter.hpp"
+#include "wire/task_messages.hpp"
 
 namespace oarlock::agent {
 
@@ -12,8 +13,9 @@ class TaskProcess {
   TaskProcess(link::Loop& loop, Uplink& uplink, int attempt, Task task);
 
   void start_cold(os::Command command, const os::Environment& identity, const std::string& reason);
-  void start_warm(ForkedTask forked, const os::Environment& identity, const std::string& reason);
+  void start_warm(ForkedTask forked, const os::Environment& identity, const ForkResult& origin);
 
+  void on_imports(const wire::ImportNews& news);
   void on_raised(wire::Raised raised);
   void on_traceback_printed();
   void on_signalled(int signal);
@@ -32,7 +34,6 @@ class TaskProcess {
  private:
   /// Returns the task's standard input, output and error.
   std::vector<os::Fd> open_streams();
-  void on_started(pid_t pid, StartMode mode, const std::string& reason);
   bool send_output(Stream stream, std::string_view bytes);
 
   link::Loop& loop_;
@@ -41,6 +42,10 @@ class TaskProcess {
   Task task_;
   pid_t pid_ = 0;
   uint64_t inherited_memory_ = 0;
+  /// Null after a cold start.
+  WarmInterpreter* interpreter_ = nullptr;
+  int generation_ = 0;
+  std::string last_import_;
   std::optional<uint64_t> over_limit_;
   bool signalled_ = false;
   bool killed_ = false;

@@ -89,6 +89,7 @@ void TaskServer::on_message(Caller& caller, wire::FromTask message, const std::s
             task.on_traceback_printed();
             caller.channel.tell(wire::Done{});
           },
+          [&](wire::ImportNews& news) { task.on_imports(news); },
           [&](wire::Serving&) { uplink_.tell(TaskServing{plan_.attempt, task.task().id}); },
           [&](wire::Join&) { welcome(caller); }, [&](wire::Wake&) { look_for_reports(caller); },
           [&](wire::TakeShare& share) {

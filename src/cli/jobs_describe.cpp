@@ -9,9 +9,10 @@ namespace {
 Json as_json(const store::JobFolder& folder, const JobRecord& job,
              const std::vector<AttemptRecord>& attempts) {
   const AttemptRecord latest = attempts.empty() ? AttemptRecord{} : attempts.back();
-  Json json{{"format", store::job_format},         {"name", folder.name()},
-            {"folder", folder.path().string()},    {"start", latest.start},
-            {"start_reason", latest.start_reason}, {"cluster", latest.cluster}};
+  Json json{{"format", store::job_format},           {"name", folder.name()},
+            {"folder", folder.path().string()},      {"start", latest.start},
+            {"start_reason", latest.start_reason},   {"preloaded", latest.preloaded},
+            {"not_preloaded", latest.not_preloaded}, {"cluster", latest.cluster}};
   json.update(Json(job));
   json["attempts"] = attempts;
   return json;
@@ -69,6 +70,10 @@ std::string as_text(const store::JobFolder& folder, const JobRecord& job,
         {"  TASK", "RANK", "HOST", "ADDRESS", "PID", "EXIT", "CPU", "PEAK MEMORY"}};
     for (const auto& task : attempt.tasks) rows.push_back(task_row(task));
     text += format_table(rows);
+    for (const auto& import : attempt.not_preloaded) {
+      text += fmt::format("  Not preloaded: {} ({}), since {}.\n", import.library,
+                          format_duration(import.cpu_time), import.reason);
+    }
     if (const auto& slow = attempt.straggler) {
       text += fmt::format("  Slower than the rest: {} {}.\n", slow->task, slow->evidence);
     }

@@ -87,6 +87,12 @@ int agent(Arguments arguments) {
   return 0;
 }
 
+int kept_agent(Arguments arguments) {
+  if (arguments.size() != 2) refuse("only Oarlock itself runs this command");
+  agent::run_kept_agent(inherited_socket(arguments.first(1)), arguments[1]);
+  return 0;
+}
+
 int remote_agent(Arguments arguments) {
   agent::run_remote_agent(inherited_socket(arguments));
   return 0;
@@ -117,6 +123,7 @@ int run_command(Arguments arguments) {
       {"--version", print_version, "Print the version"},
       {"--cmake-dir", cmake_dir, "Print the folder for find_package(oarlock)"},
       {"agent", agent, ""},
+      {"kept-agent", kept_agent, ""},
       {"remote-agent", remote_agent, ""},
       {"host", host, ""},
       {"controller", controller, ""},

@@ -142,8 +142,15 @@ void mention_ignored(std::span<const Setting> settings) {
 }  // namespace
 
 JobRecord describe_new_job(std::vector<Setting> settings, Program program) {
-  JobSpec spec = make_spec(settings, std::move(program),
+  std::vector<Setting> with_defaults = settings;
+  if (const auto time = os::variable("OARLOCK_KEEP_WARM"); time && !time->empty()) {
+    with_defaults.insert(with_defaults.begin(), {"keep-warm", *time, "OARLOCK_KEEP_WARM"});
+  }
+  JobSpec spec = make_spec(with_defaults, std::move(program),
                            {os::usable_cores(), static_cast<int>(os::gpus().size())});
+  if (has_setting(settings, "keep-warm") && spec.cluster.engine != EngineKind::local) {
+    refuse("--keep-warm is for a job that runs on this machine alone; leave it out");
+  }
   // A relative home means what it did before the move.
   if (!spec.working_folder.empty()) setenv("OARLOCK_HOME", store::home().c_str(), 1);
   if (!spec.working_folder.empty() && chdir(spec.working_folder.c_str()) != 0) {

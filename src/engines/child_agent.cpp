@@ -10,21 +10,28 @@
 #include "os/unix_socket.hpp"
 
 namespace oarlock::engines {
+namespace {
+
+pid_t spawn_agent(const os::Fd& link) {
+  return os::spawn({.arguments = {os::own_program(), "agent", std::to_string(link.get())},
+                    .environment = os::assignments(os::current_environment()),
+                    .input = STDIN_FILENO,
+                    .errors = STDERR_FILENO,
+                    .passed = link.get(),
+                    .dies_with_parent = false});
+}
+
+}  // namespace
 
 ChildAgent::ChildAgent(const EngineContext& context, int id) : id_(id) {
   auto [ours, theirs] = os::make_socket_pair();
+  if (KeptAgent::suits(context.job.spec)) kept_.emplace(context.job.spec, theirs);
   host_ = {.name = os::host_name(),
            .address = "127.0.0.1",
            .interface = "lo",
            .cores = os::usable_cores(),
            .has_accelerator = os::has_accelerator(),
-           .agent_pid =
-               os::spawn({.arguments = {os::own_program(), "agent", std::to_string(theirs.get())},
-                          .environment = os::assignments(os::current_environment()),
-                          .input = STDIN_FILENO,
-                          .errors = STDERR_FILENO,
-                          .passed = theirs.get(),
-                          .dies_with_parent = false})};
+           .agent_pid = kept_ ? kept_->pid() : spawn_agent(theirs)};
   context.listener.on_agent(id, host_, std::make_unique<AgentLink>(context.loop, std::move(ours)));
 }
 
@@ -35,6 +42,10 @@ ChildAgent::~ChildAgent() {
 std::string ChildAgent::collect() {
   collected_ = true;
   kill(host_.agent_pid, SIGCONT);
+  if (kept_) {
+    kept_->wait_until_done();
+    return "its agent ended";
+  }
   const os::Reaped end = os::wait_for(host_.agent_pid);
   // Children in our own session came from the user's shell, as with `> >(tee log)`, or are
   // TensorBoard.

@@ -1,11 +1,12 @@
 #pragma once
 
 #include "engines/engine.hpp"
+#include "engines/kept_agent.hpp"
 
 namespace oarlock::engines {
 
 /// An agent that is the controller's child. If it is killed, its tasks die with it and their
-/// descendants fall to the controller, which is a subreaper.
+/// descendants fall to the controller, which is a subreaper. Under --keep-warm it is a KeptAgent.
 class ChildAgent {
  public:
   /// Starts it, and hands its link to the listener.
@@ -23,6 +24,7 @@ class ChildAgent {
  private:
   int id_;
   Host host_;
+  std::optional<KeptAgent> kept_;
   bool collected_ = false;
 };
 

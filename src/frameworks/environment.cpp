@@ -54,6 +54,9 @@ Variables HostEnvironment::at_startup(const Task& task) const {
   std::erase_if(variables, [&](const auto& entry) {
     return user_.contains(entry.first) || entry.second.empty();
   });
+  if (job_has_gpus_ && gpu_visibility() != GpuVisibility::task) {
+    variables["CUDA_VISIBLE_DEVICES"] = join(job_gpus_, ",");
+  }
   return variables;
 }
 
@@ -98,6 +101,16 @@ std::span<const std::string> HostEnvironment::identity_names() {
       "TORCHELASTIC_MAX_RESTARTS TORCHELASTIC_USE_AGENT_STORE TORCHELASTIC_ERROR_FILE",
       ' ');
   return names;
+}
+
+std::vector<std::string> HostEnvironment::framework_names(std::optional<Framework> framework) {
+  if (!framework) return {};
+  return split(*framework == Framework::jax
+                   ? "JAX_COORDINATOR_ADDRESS JAX_LOCAL_DEVICE_IDS OMPI_MCA_orte_hnp_uri "
+                     "OMPI_COMM_WORLD_SIZE OMPI_COMM_WORLD_RANK OMPI_COMM_WORLD_LOCAL_RANK"
+                   : "DMLC_ROLE DMLC_PS_ROOT_URI DMLC_PS_ROOT_PORT DMLC_NUM_SERVER "
+                     "DMLC_NUM_WORKER DMLC_NODE_HOST",
+               ' ');
 }
 
 }  // namespace oarlock::frameworks

@@ -14,7 +14,7 @@ class HostEnvironment {
                   std::span<const Task> tasks, const Gang& gang, const Variables& user);
 
   /// The variables that libraries read as they load. Tasks that agree on these can share a warm
-  /// interpreter. The user's own values win, and are left out.
+  /// interpreter. The user's own values win, and are left out, except for the job's GPUs.
   Variables at_startup(const Task& task) const;
 
   /// The variables that say which task this is. They replace inherited ones.
@@ -23,6 +23,8 @@ class HostEnvironment {
   /// The names that must not be inherited from an enclosing job. Those of `--framework` are not
   /// among them: without it they are the user's to set.
   static std::span<const std::string> identity_names();
+  /// Those of `--framework`.
+  static std::vector<std::string> framework_names(std::optional<Framework> framework);
 
  private:
   int threads(const Task& task) const;

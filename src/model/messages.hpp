@@ -142,7 +142,24 @@ struct TaskStarted {
   int pid = 0;
   StartMode mode = StartMode::cold;
   std::string reason;
-  OARLOCK_MESSAGE("task_started", attempt, task, pid, mode, reason)
+  std::vector<std::string> preloaded;
+  OARLOCK_MESSAGE("task_started", attempt, task, pid, mode, reason, preloaded)
+};
+
+/// All that a forked task has had to import for itself so far.
+struct TaskImported {
+  int attempt = 0;
+  int task = 0;
+  std::vector<TaskImport> imports;
+  OARLOCK_MESSAGE("task_imported", attempt, task, imports)
+};
+
+/// The task cannot take a library as it was preloaded, so the gang must start again.
+struct PreloadRejected {
+  int attempt = 0;
+  int task = 0;
+  std::string reason;
+  OARLOCK_MESSAGE("preload_rejected", attempt, task, reason)
 };
 
 /// The task's main thread is in TensorFlow's Server.join.
@@ -265,9 +282,10 @@ struct TaskAwaited {
 };
 
 /// What an agent says that bears on the controller's decisions.
-using AgentNews = std::variant<Prepared, SetupFailed, TaskStarted, TaskServing, TaskReturned,
-                               TaskRaised, TaskExited, Cleared, SaveMade, PartWritten,
-                               CheckpointWanted, ShareTaken, CallsCounted, StackTaken, TaskAwaited>;
+using AgentNews =
+    std::variant<Prepared, SetupFailed, TaskStarted, TaskImported, PreloadRejected, TaskServing,
+                 TaskReturned, TaskRaised, TaskExited, Cleared, SaveMade, PartWritten,
+                 CheckpointWanted, ShareTaken, CallsCounted, StackTaken, TaskAwaited>;
 
 OARLOCK_ENUM(Stream, out, err)
 

@@ -40,12 +40,24 @@ struct Straggler {
   OARLOCK_FIELDS(task, evidence)
 };
 
+/// A library that a task of a warm start had to import for itself.
+struct TaskImport {
+  std::string library;
+  /// Why, and what the user can do about it.
+  std::string reason;
+  Seconds cpu_time{};
+  OARLOCK_FIELDS(library, reason, cpu_time)
+};
+
 struct AttemptRecord {
   int number = 0;
   Time started;
   std::optional<Time> ended;
   std::optional<StartMode> start;
   std::string start_reason;
+  std::vector<std::string> preloaded;
+  /// Of the task that spent longest on them, with the slowest first.
+  std::vector<TaskImport> not_preloaded;
   std::vector<Host> hosts;
   std::vector<TaskRecord> tasks;
   Cluster cluster;
@@ -55,8 +67,8 @@ struct AttemptRecord {
   std::string checkpoint;
   std::optional<int64_t> resumed_at;
   std::optional<Straggler> straggler;
-  OARLOCK_FIELDS(number, run, started, ended, start, start_reason, checkpoint, resumed_at, hosts,
-                 tasks, cluster, failure, straggler)
+  OARLOCK_FIELDS(number, run, started, ended, start, start_reason, preloaded, not_preloaded,
+                 checkpoint, resumed_at, hosts, tasks, cluster, failure, straggler)
 };
 
 /// How a run ended.

@@ -4,6 +4,7 @@
 #include <sched.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -194,8 +195,12 @@ fs::path own_program() {
   return path;
 }
 
-void become_supervisor() {
+void adopt_orphans() {
   if (prctl(PR_SET_CHILD_SUBREAPER, 1) != 0) throw_errno("cannot adopt orphaned processes");
+}
+
+void become_supervisor() {
+  adopt_orphans();
   unblock_all_signals();
   signal(SIGCHLD, SIG_DFL);
   signal(SIGPIPE, SIG_IGN);
@@ -208,6 +213,30 @@ void become_supervisor() {
   placeholder = open_file("/dev/null", O_RDONLY);
   for (auto& low : low_streams) low = Fd::duplicate(placeholder.get());
   first_private_descriptor = std::ranges::max(open_descriptors()) + 1;
+}
+
+std::string inherited_conditions() {
+  std::string text = std::to_string(getpriority(PRIO_PROCESS, 0)) + " " +
+                     std::to_string(sched_getscheduler(0)) + " " +
+                     std::to_string(original_file_limit.value_or(rlimit{}).rlim_cur);
+  for (const char* file : {"limits", "cgroup", "oom_score_adj", "personality", "attr/current"}) {
+    text += try_read_file(fs::path("/proc/self") / file).value_or("");
+  }
+  std::istringstream status(read_file("/proc/self/status"));
+  for (std::string line; std::getline(status, line);) {
+    for (const char* label : {"Umask", "Uid", "Gid", "Groups", "Cap", "NoNewPrivs", "Seccomp",
+                              "THP", "Cpus_allowed", "Mems_allowed"}) {
+      if (line.starts_with(label)) text += line;
+    }
+  }
+  std::vector<fs::path> places{"/proc/self/root", "/proc/self/cwd", "/proc/self/exe"};
+  std::ranges::copy(fs::directory_iterator("/proc/self/ns"), std::back_inserter(places));
+  for (const auto& place : places) {
+    struct stat found{};
+    stat(place.c_str(), &found);
+    text += " " + std::to_string(found.st_dev) + ":" + std::to_string(found.st_ino);
+  }
+  return text;
 }
 
 std::vector<int> stop_signals() {

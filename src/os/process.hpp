@@ -62,9 +62,16 @@ std::string output_of(Command command);
 std::optional<fs::path> find_program(const std::string& name, const std::string& search_path);
 fs::path own_program();
 
+/// Makes this process the parent of its descendants whose own parent has ended.
+void adopt_orphans();
+
 /// Prepares this process to supervise others: it adopts orphans, receives signals whatever its
 /// parent blocked, survives a closed pipe, and may open as many files as the system allows.
 void become_supervisor();
+
+/// What a child would inherit besides variables and descriptors, as text: limits, identity,
+/// namespaces, control groups and the like.
+std::string inherited_conditions();
 
 /// The signals that ask a job to stop. Under nohup, SIGHUP is not among them.
 std::vector<int> stop_signals();

@@ -61,14 +61,15 @@ Fd connect_to(const std::string& name) {
   return connection;
 }
 
+bool is_own_user(int socket) {
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  return getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == geteuid();
+}
+
 std::optional<Fd> accept_own_user(int listener) {
   while (Fd connection{retry([&] { return accept4(listener, nullptr, nullptr, SOCK_CLOEXEC); })}) {
-    ucred peer{};
-    socklen_t size = sizeof peer;
-    if (getsockopt(connection.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
-        peer.uid == geteuid()) {
-      return connection;
-    }
+    if (is_own_user(connection.get())) return connection;
   }
   if (errno != EAGAIN && errno != ECONNABORTED) throw_errno("cannot accept a connection");
   return std::nullopt;

@@ -24,6 +24,9 @@ Fd connect_to(const std::string& name);
 /// other users are dropped here.
 std::optional<Fd> accept_own_user(int listener);
 
+/// Whether the process at the other end belongs to this user.
+bool is_own_user(int socket);
+
 /// These two never block. They return the number of bytes moved, which is zero if the socket is
 /// not ready, or nothing once the peer has gone.
 std::optional<size_t> send_some(int socket, std::string_view bytes,

@@ -41,9 +41,12 @@ struct Program {
   ProgramKind kind = ProgramKind::script;
   std::string target;
   std::vector<std::string> arguments;
-  /// Modules that the user vouches for, which the warm interpreter always imports.
+  /// Modules to preload though they do not lead the program.
   std::vector<std::string> preload;
-  OARLOCK_FIELDS(kind, target, arguments, preload)
+  /// For a program that calls a function: its name, and pieces of source that say what it imports.
+  std::string function;
+  std::vector<std::string> sources;
+  OARLOCK_FIELDS(kind, target, arguments, preload, function, sources)
 };
 
 OARLOCK_ENUM(Until, all, lead)
@@ -221,6 +224,8 @@ struct JobSpec {
   std::string job_dir;
   Seconds grace{30};
   bool cold_start = false;
+  /// How long the warm interpreter stays up after the job.
+  std::optional<Seconds> keep_warm;
   GpuVisibility gpu_visibility = GpuVisibility::automatic;
   Rendezvous rendezvous;
   OutputSpec output;
@@ -240,9 +245,9 @@ struct JobSpec {
   bool ml_engine = false;
   std::string tf_config_members;
   OARLOCK_FIELDS(name, roles, label, framework, run, working_folder, python, environment,
-                 secret_variables, job_dir, grace, cold_start, gpu_visibility, rendezvous, output,
-                 tensorboard, reserve_timeout, owned, logdir, cluster, code, packages, time_limit,
-                 hang_timeout, labels, ml_engine, tf_config_members)
+                 secret_variables, job_dir, grace, cold_start, keep_warm, gpu_visibility,
+                 rendezvous, output, tensorboard, reserve_timeout, owned, logdir, cluster, code,
+                 packages, time_limit, hang_timeout, labels, ml_engine, tf_config_members)
 };
 
 std::string_view version();

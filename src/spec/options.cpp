@@ -234,8 +234,10 @@ constexpr auto options = std::to_array<Option>({
 
   {"cold-start", 0, "", start, "Start every task as a fresh interpreter",
    [](Draft& d, Text) { d.spec.cold_start = true; }},
-  {"preload", 0, "MODULE", start, "Import this module once, before the tasks fork; repeatable",
+  {"preload", 0, "MODULE", start, "Preload this module on a first launch too; repeatable",
    [](Draft& d, Text v) { d.spec.run.program.preload.push_back(v); }},
+  {"keep-warm", 0, "TIME", start, "Leave the warm interpreter up for the next launch (default: OARLOCK_KEEP_WARM)",
+   [](Draft& d, Text v) { d.spec.keep_warm = parse_duration(v); }},
   {"collectives", 0, "shm|gloo", start, "shm: a program's Gloo groups use shared memory within a host",
    [](Draft& d, Text v) { one_of(v, {"shm", "gloo"}); d.spec.environment["OARLOCK_COLLECTIVES"] = v; }},
 

@@ -5,7 +5,5 @@ namespace oarlock::wire {
 
 OARLOCK_CODEC(FromTask)
 OARLOCK_CODEC(ToTask)
-OARLOCK_CODEC(FromInterpreter)
-OARLOCK_CODEC(ToInterpreter)
 
 }  // namespace oarlock::wire

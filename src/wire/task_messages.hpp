@@ -2,7 +2,7 @@
 
 #include <variant>
 
-#include "model/record.hpp"
+#include "wire/warm_messages.hpp"
 
 // What an agent and the processes on its host say to each other. The start-up hook in the Python
 // package speaks some of these too.
@@ -121,7 +121,7 @@ struct FetchDataset {
 
 using FromTask = std::variant<Hello, Raised, TracebackPrinted, Serving, Join, Wake, Overflow,
                               AwaitDecision, Returned, BeginSave, EndSave, SkipSave, Load,
-                              LoadFinished, JoinGroup, TakeShare, FetchDataset>;
+                              LoadFinished, JoinGroup, TakeShare, FetchDataset, ImportNews>;
 
 /// Carries the mailbox, and the StopGates of the host's tasks.
 struct Welcome {
@@ -170,49 +170,7 @@ struct Done {
   OARLOCK_MESSAGE("done")
 };
 
-/// Releases a forked task, once the agent has adopted it. Carries its three standard streams.
-struct TaskSetup {
-  std::vector<std::string> environment;
-  OARLOCK_MESSAGE("task_setup", environment)
-};
-
 using ToTask = std::variant<Done, TaskSetup, Welcome, SaveGranted, Loaded, GroupJoined,
                             DatasetFetched, Refused>;
-
-struct WarmPlan {
-  std::vector<std::string> preload;
-  /// The variables that differ between tasks or attempts.
-  std::vector<std::string> task_variables;
-  OARLOCK_MESSAGE("warm_plan", preload, task_variables)
-};
-
-/// Carries a socket for each task, on which the task awaits its TaskSetup.
-struct Fork {
-  OARLOCK_MESSAGE("fork")
-};
-
-using ToInterpreter = std::variant<WarmPlan, Fork>;
-
-struct WarmReady {
-  std::string reason;
-  OARLOCK_MESSAGE("warm_ready", reason)
-};
-
-struct WarmRefused {
-  std::string reason;
-  OARLOCK_MESSAGE("warm_refused", reason)
-};
-
-/// The program changed after the interpreter read it.
-struct WarmStale {
-  OARLOCK_MESSAGE("warm_stale")
-};
-
-struct Forked {
-  std::vector<int> pids;
-  OARLOCK_MESSAGE("forked", pids)
-};
-
-using FromInterpreter = std::variant<WarmReady, WarmRefused, WarmStale, Forked>;
 
 }  // namespace oarlock::wire

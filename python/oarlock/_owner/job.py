@@ -29,8 +29,6 @@ class Job:
         )
         self.events = Events(self.handle)
         self.close = weakref.finalize(self, self.events.follow_to_the_end)
-        # What the last run preloaded.
-        self.preloaded: list[str] = []
         try:
             self.events.follow_until(lambda: self.events.is_reserved)
         except BaseException:

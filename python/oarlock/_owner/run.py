@@ -5,6 +5,7 @@ import contextlib
 import inspect
 import pickle
 import shutil
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,8 +16,8 @@ from oarlock._backends import TorchConfig
 from oarlock._errors import JobError
 from oarlock._owner.job import Job
 from oarlock._owner.preemption import PreemptionRelay
-from oarlock._owner.preload import choose_preload
 from oarlock._owner.settings import Settings
+from oarlock._owner.sources import leading_sources
 from oarlock._pickling import Parcel, load_reply
 
 if TYPE_CHECKING:
@@ -84,15 +85,14 @@ class Run:
         for name, parcel in parcels.items():
             parcel.write(self.spec.call_folder / name)
 
-        job.preloaded = choose_preload(
-            call.hook,
-            filter(None, [call.function, call.argument]),
-            call.process_group is not None,
-            job.preloaded,
+        sources = leading_sources(
+            setup,
+            [call.hook] if call.hook else [],
+            [parcel for parcel in (call.function, call.argument) if parcel],
+            reads_data=call.dataset is not None,
         )
-        if call.dataset is not None and "numpy" in job.preloaded:
-            job.preloaded = list(dict.fromkeys([*job.preloaded, "oarlock.data"]))
-        self.spec.preload = list(dict.fromkeys([*job.preloaded, *self.spec.preload]))
+        names = [function.__qualname__ for function in call.function.functions[:1]]
+        self.spec.describe_function(" ".join([*sys.argv[:1], *names]), sources, sys.argv[1:])
 
     @property
     def has_ended(self) -> bool:

@@ -104,7 +104,7 @@ void Transition::end_attempt_if_clear() {
   const auto cause = std::get<Stopping>(state_.phase).cause;
   if (attempt_.examination) end_examination();
   update_straggler();
-  if (!cause && !state_.run.cancel_code && !attempt_.moving) {
+  if (!cause && !state_.run.cancel_code && !attempt_.is_cut_short()) {
     // A rank that only served was stopped, and so never returned.
     attempt_.rounds.stop_waiting();
     deliver_rounds();
@@ -122,11 +122,12 @@ void Transition::end_attempt_if_settled() {
   const auto cause = std::get<Settling>(state_.phase).cause;
   run.last_failure = cause ? std::optional(make_failure(state_, *cause)) : std::nullopt;
   attempt_.record.ended = now_;
-  if (const auto problem = close_saves(!cause && !run.cancel_code && !attempt_.moving)) {
+  if (const auto problem = close_saves(!cause && !run.cancel_code && !attempt_.is_cut_short())) {
     run.last_failure = Failure{{.kind = FailureKind::checkpoint, .summary = *problem}};
   }
   attempt_.record.failure = run.last_failure;
   actions_.emplace_back(SaveAttempt{attempt_.record});
+  if (attempt_.starting_again && !run.last_failure && !run.cancel_code) return proceed();
   if (attempt_.moving && !run.cancel_code) {
     if (run.last_failure) {
       announce("moving_after_failure", "as the gang left, " + headline(run.last_failure->cause),

@@ -82,6 +82,11 @@ struct Attempt {
   std::optional<Straggler> awaited;
   /// It is being stopped so that the gang can be placed again.
   bool moving = false;
+  /// It is being stopped because a task could not take a preloaded library.
+  bool starting_again = false;
+
+  /// Whether it was stopped for a reason that is no failure, with its training unfinished.
+  bool is_cut_short() const { return moving || starting_again; }
 };
 
 /// The engine is looking for room.
@@ -178,6 +183,7 @@ struct State {
   bool misplaced = false;
   /// That is because a host is about to go, and not only because there is more room.
   bool must_leave = false;
+  bool warned_of_imports = false;
   /// The job is to end with this run.
   bool closing = false;
   Outcome last_outcome;

@@ -19,6 +19,7 @@ void Transition::hear(const TaskStarted& started) {
   if (record.start != StartMode::cold) {
     record.start = started.mode;
     record.start_reason = started.reason;
+    record.preloaded = started.preloaded;
   }
   if (std::cmp_less(++attempt_.started, attempt_.tasks.size())) return;
   actions_.emplace_back(SaveAttempt{record});

@@ -58,6 +58,10 @@ class Transition {
   void end_training();
   std::vector<int> evaluators() const;
 
+  // import_news.cpp: what a warm start leaves to the tasks.
+  void hear(const TaskImported& imported);
+  void hear(const PreloadRejected& rejected);
+
   // checkpoints.cpp
   void on(CheckpointFound& found);
   void on(CommitEnded& ended);

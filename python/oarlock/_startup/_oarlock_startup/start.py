@@ -15,18 +15,17 @@ _HOOK_FOLDER = os.path.dirname(os.path.dirname(__file__))
 
 
 def start() -> None:
-    exec_search_path = os.environ["PYTHONPATH"]
     _leave_search_path()
+    # The agent's way to keep the working folder off sys.path; the program's own children need not.
+    if os.environ.get("PYTHONSAFEPATH") == "oarlock":
+        del os.environ["PYTHONSAFEPATH"]
     watch = ImportWatch()
     sys.meta_path.insert(0, watch)
     if "OARLOCK_WARM_FD" in os.environ:
         startup_modules = frozenset(sys.modules)
         from .warm.interpreter import serve_until_forked
 
-        serve_until_forked(startup_modules, exec_search_path, watch.notice_loaded_modules)
-    # The agent's way to keep the working folder off sys.path; the program's own children need not.
-    if os.environ.get("PYTHONSAFEPATH") == "oarlock":
-        del os.environ["PYTHONSAFEPATH"]
+        serve_until_forked(startup_modules, watch.notice_loaded_modules)
     offer_stacks()
     agent = AgentLink()
     adjust_frameworks(watch, agent)

@@ -1,10 +1,7 @@
-"""Warm start: import a program's heavy libraries once, and fork its tasks from the result.
+"""Warm start: import a program's libraries once, and fork its tasks from the result.
 
-`scan` decides what may be imported ahead of the program, `preload` imports it, `fork_safety` checks
-the result and `interpreter` forks it. In each task, `held_imports` hands the libraries over as the
-program asks for them.
+In the warm interpreter, `preload` imports what the agent's record and the program's `leading`
+imports call for, while `observer` and `hazards` note what each module depends on and does. The
+result is a `graph`. In each task, `task_imports` hands modules over as the program asks for them,
+once it has checked what they depended on, and tells the agent what to record.
 """
-
-
-class ColdStartError(Exception):
-    """The job must start cold. The message tells the user why."""

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import array
-import atexit
 import gc
-import json
 import os
 import socket
 import sys
@@ -14,24 +12,17 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from .. import wire
-from . import ColdStartError
-
-_CHANNEL = "OARLOCK_WARM_FD"
-# Carries the agent's plan across an exec, when preloading has to start again.
-_SECOND_TRY = "OARLOCK_WARM_SECOND_TRY"
 
 
-def serve_until_forked(
-    startup_modules: frozenset[str], exec_search_path: str, on_import: Callable[[], None]
-) -> None:
+def serve_until_forked(startup_modules: frozenset[str], on_import: Callable[[], None]) -> None:
     """Returns only in a task.
 
-    `startup_modules` are those that a cold start has loaded by now, `exec_search_path` is the
-    PYTHONPATH that brought the hook in, and `on_import` is called as preloaded modules appear.
+    `startup_modules` are those that a cold start has loaded by now, and `on_import` is called as
+    preloaded modules appear.
     """
     # Whatever goes wrong, only a finished task may go on to run the program.
     try:
-        _serve(startup_modules, exec_search_path, on_import)
+        _serve(startup_modules, on_import)
     except (EOFError, ConnectionError):
         os._exit(0)
     except BaseException:
@@ -39,72 +30,58 @@ def serve_until_forked(
         os._exit(1)
 
 
-def _serve(
-    startup_modules: frozenset[str], exec_search_path: str, on_import: Callable[[], None]
-) -> None:
+def _serve(startup_modules: frozenset[str], on_import: Callable[[], None]) -> None:
     # Collections during the imports take time and find little.
     gc.disable()
     agent_pid = os.getppid()
-    exec_environment = {**os.environ, "PYTHONPATH": exec_search_path}
-    agent = socket.socket(fileno=int(os.environ.pop(_CHANNEL)))
+    agent = socket.socket(fileno=int(os.environ.pop("OARLOCK_WARM_FD")))
     agent.set_inheritable(False)
-    second_try = os.environ.pop(_SECOND_TRY, None)
-    request = json.loads(second_try) if second_try else wire.receive(agent)[0]
+    users_own, separator, _ = os.environ.pop("LD_PRELOAD").rpartition(":")
+    if separator:
+        os.environ["LD_PRELOAD"] = users_own
+    request, _ = wire.receive(agent)
     if sys.version_info < (3, 11):  # noqa: UP036 - `--python` may name an older interpreter
         _refuse(agent, "warm start needs Python 3.11 or later")
-
-    from .held_imports import HeldImports
-    from .preload import LazyPartError, Plan, Preloader
-    from .recording import printed_since, replay
-    from .scan import Program
-    from .task import become_task
-
-    startup_output = printed_since({1: 0, 2: 0})
-    program = Program(sys.orig_argv[-len(sys.argv)], is_module=sys.argv[0] == "-m")
-    plan = Plan(
-        program, request["preload"], frozenset(request["task_variables"]), request.get("problem")
-    )
     try:
-        preloader = Preloader(plan, startup_modules)
-        description = preloader.run()
-    except LazyPartError as error:
-        exec_environment[_SECOND_TRY] = json.dumps({**request, "problem": str(error)})
-        _start_again(agent, exec_environment)
-    except ColdStartError as error:
-        _refuse(agent, str(error))
+        from .held_imports import HeldImports
+        from .preload import Preloader
+        from .replay import write_output
+        from .task import become_task, before_reading_input
+        from .task_imports import TaskImports
     except Exception as error:
-        _refuse(agent, f"preloading failed: {type(error).__name__}: {error}")
-    held = HeldImports(preloader.imports, preloader.extras, on_import)
-    # A task's collections then skip the preloaded objects, and so do not copy their pages.
-    gc.freeze()
-    # Or what they refer to, `__main__` included, would never be finalised, nor its files flushed.
-    atexit.register(gc.unfreeze)
-    wire.send(agent, {"type": "warm_ready", "reason": description})
+        _refuse(agent, f"this Python cannot preload: {error}")
 
-    channel = None
-    while channel is None:
-        _, channels = wire.receive(agent)
-        if preloader.is_stale():
-            wire.send(agent, {"type": "warm_stale"})
-            os._exit(0)
-        channel = _fork_tasks(agent, channels)
-    become_task(socket.socket(fileno=channel), agent_pid, held.modules)
-    replay(startup_output)
-    held.hand_over()
+    startup_output = [os.pread(number, os.fstat(number).st_size, 0) for number in (1, 2)]
+    task_variables = frozenset(request["task_variables"])
+    hook_modules = {name.partition(".")[0] for name in sys.modules.keys() - startup_modules}
+    preloader = Preloader(task_variables, hook_modules)
+    while True:
+        try:
+            answer = preloader.prepare(request)
+        except Exception as error:
+            _refuse(agent, f"preloading failed: {type(error).__name__}: {error}")
+        if answer["type"] != "preloaded":
+            # The agent ends this process, and temporary files must not outlast it.
+            preloader.remove_temporary_files()
+        held = HeldImports(preloader.graph, preloader.file_digests)
+        wire.send(agent, answer)
+        request, channels = wire.receive(agent)
+        if request["type"] == "fork":
+            if (channel := _fork_tasks(agent, channels)) is not None:
+                break
+            request, _ = wire.receive(agent)
+
+    unknown = task_variables.difference(os.environ)
+    become_task(socket.socket(fileno=channel), agent_pid)
+    for number, output in enumerate(startup_output, 1):
+        write_output(number, output)
+    before_reading_input(TaskImports(held, preloader.plan, unknown, on_import).end_start_up)
     gc.enable()
 
 
 def _refuse(agent: socket.socket, reason: str) -> NoReturn:
-    wire.send(agent, {"type": "warm_refused", "reason": reason})
+    wire.send(agent, {"type": "preload_refused", "reason": reason})
     os._exit(0)
-
-
-def _start_again(agent: socket.socket, environment: dict[str, str]) -> NoReturn:
-    for output in (1, 2):
-        os.ftruncate(output, 0)
-        os.lseek(output, 0, os.SEEK_SET)
-    agent.set_inheritable(True)
-    os.execve(sys.executable, sys.orig_argv, environment)
 
 
 def _fork_tasks(agent: socket.socket, channels: list[int]) -> int | None:

@@ -1,175 +1,269 @@
-"""Carries out a scan's steps, and decides whether the result may stand in for a cold start."""
+"""Brings the warm interpreter into line with the agent's plan."""
 
-from __future__ import annotations
-
-import importlib
+import atexit
+import contextlib
+import gc
+import hashlib
 import os
 import sys
 import warnings
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Iterator
 
-from . import ColdStartError, libraries
-from .fork_safety import check_fork_safety, open_descriptors
-from .held_imports import set_warning_filters
-from .libraries import top_level
-from .recording import Recording, record_import
-from .scan import Program, Scan, scan
-from .sources import shown
-from .steps import FilterWarnings, ImportLibrary, SetVariable, Step
-from .survey import survey
+from ..wire import Message
+from . import places, process
+from .graph import Graph, Node, Statement, closure, dependents, statements_of
+from .leading import Head, read_head
+from .observer import Observer
 
-
-class LazyPartError(Exception):
-    """A lazily loaded part must not have been preloaded, and an import cannot be undone."""
-
-
-@dataclass(frozen=True)
-class Plan:
-    program: Program
-    vouched: list[str]
-    task_variables: frozenset[str]
-    # Why lazily loaded parts are to be left alone, if an earlier try found a reason.
-    lazy_part_problem: str | None
+# Stands in a record for the value of a secret.
+_UNRECORDED = "\0"
 
 
 class Preloader:
-    """Raises ColdStartError or LazyPartError from `run`, after which the process is of no use."""
+    def __init__(self, task_variables: frozenset[str], hook_modules: set[str]) -> None:
+        self.graph = Graph(task_variables)
+        self.plan: Message = {}
+        # Of the files outside the libraries that each module looked at.
+        self.file_digests: dict[Node, tuple[bytes, int]] = {}
+        self._hook_modules = hook_modules
+        self._observer = Observer(self.graph)
+        self._target = sys.orig_argv[-len(sys.argv)]
+        self._head = Head()
+        self._head_version: object = None
+        self._request: object = None
+        self._libraries: dict[str, None] = {}
+        self._library_files = b""
+        self._library_version: object = None
+        if sys.argv[0] == "-m" and places.top_level(self._target) != "oarlock":
+            places.own_packages.add(places.top_level(self._target))
 
-    def __init__(self, plan: Plan, startup_modules: Collection[str]) -> None:
-        self.imports: list[Recording] = []
-        self.extras: list[Recording] = []
-        self._plan = plan
-        self._scan: Scan = scan(plan.program, plan.vouched, plan.task_variables)
-        self._steps_done: list[Step] = []
-        self._names: list[str] = []
-        self._remarks: list[str] = []
-        # The hook's own imports count too: the program will find them loaded.
-        self._sought = {top_level(name) for name in sys.modules if name not in startup_modules}
-        self._descriptors = open_descriptors()
-
-    def run(self) -> str:
-        """Returns a description of what was preloaded."""
-        self._check_worthwhile()
-        variables, filters = dict(os.environ), list(warnings.filters)
-        self._run_steps()
-        for module in self._plan.vouched:
-            if module not in sys.modules:
-                self.extras.append(self._import(ImportLibrary(module), module))
-        lazy_parts, written_later = self._choose_lazy_parts()
-        for module in lazy_parts:
-            self._import_lazy_part(module, written_later)
-        try:
-            check_fork_safety(self._descriptors)
-        except ColdStartError as error:
-            if lazy_parts:
-                raise LazyPartError(f"{', '.join(lazy_parts)} not preloaded: {error}") from error
-            raise
-
-        # The program makes its own settings, and the libraries' are replayed between them.
-        for name in os.environ.keys() - variables.keys():
-            del os.environ[name]
-        os.environ.update(variables)
-        set_warning_filters(filters)
-        names = ", ".join(dict.fromkeys(self._names))
-        return "; ".join([f"preloaded {names}", *self._remarks])
-
-    def is_stale(self) -> bool:
-        sources = self._scan.sources
-        if sources.changed():
-            return True
-        if self._sought.isdisjoint(sources.own_names()):
-            return False
-        importlib.invalidate_caches()
-        return sources.shadowing_file(self._sought) is not None
-
-    def _check_worthwhile(self) -> None:
-        for module in self._plan.vouched:
-            if top_level(module) in libraries.NEVER:
-                raise ColdStartError(f"{top_level(module)} cannot be preloaded")
-            if self._scan.sources.is_own(top_level(module)):
-                raise ColdStartError(f"{module} is the program's own code, so it is not preloaded")
-        if self._plan.vouched or any(
-            isinstance(step, ImportLibrary) and top_level(step.module) in libraries.HEAVY
-            for step in self._scan.steps
-        ):
-            return
-        stop = self._scan.stop
-        wanted = sorted(libraries.HEAVY & survey(self._scan, self._plan.vouched).words)
-        if stop is None or not wanted:
-            raise ColdStartError("the program imports no library that is worth preloading")
-        library = next((name for name in ("torch", "tensorflow") if name in wanted), wanted[0])
-        raise ColdStartError(f"{stop.place} {stop} before {library}{stop.advice}")
-
-    def _run_steps(self) -> None:
-        for step in self._scan.steps:
-            match step:
-                case SetVariable(name, value, only_if_unset):
-                    if not (only_if_unset and name in os.environ):
-                        os.environ[name] = value
-                case FilterWarnings(function, arguments, keywords):
-                    getattr(warnings, function)(*arguments, **keywords)
-                case ImportLibrary():
-                    recording = self._import(step, top_level(step.module))
-                    self.imports.append(recording)
-                    if recording.error is not None:
-                        # The program now takes a path that the scan did not.
-                        return
-            self._steps_done.append(step)
-
-    def _import(self, step: ImportLibrary, shown_as: str) -> Recording:
-        self._check_shadowing({top_level(step.module)})
-        recording = record_import(step)
-        self._check_shadowing(recording.sought)
-        error = recording.error
-        if step.may_fail and isinstance(error, ImportError):
-            # The task will repeat the failing import, and print for itself.
-            if any(recording.output.values()):
-                raise ColdStartError(f"importing {step.module} failed: {error}")
-        elif error is not None:
-            raise ColdStartError(f"importing {step.module} failed: {type(error).__name__}: {error}")
-        if per_task := recording.variables_read & self._plan.task_variables:
-            raise ColdStartError(
-                f"importing {step.module} reads {min(per_task)}, which differs between tasks"
-            )
-        self._names.append(shown_as)
-        return recording
-
-    def _check_shadowing(self, sought: set[str]) -> None:
-        self._sought |= sought
-        if path := self._scan.sources.shadowing_file(self._sought):
-            raise ColdStartError(f"{shown(path)} shadows a module that preloading imports")
-
-    def _choose_lazy_parts(self) -> tuple[list[str], set[str]]:
-        """Returns them, and the variables that the program may change before they would load."""
-        candidates = [
-            part
-            for part in libraries.LAZY_PARTS
-            if part.library in sys.modules and part.module not in sys.modules
+    def prepare(self, request: Message) -> Message:
+        """Returns the answer to the agent."""
+        program, earlier_head = request["program"], self._head
+        sys.orig_argv[len(sys.orig_argv) - len(sys.argv) + 1 :] = sys.argv[1:] = program[
+            "arguments"
         ]
-        if not candidates:
-            return [], set()
-        found = survey(self._scan, self._plan.vouched)
-        modules = [part.module for part in candidates if part.signs & found.words]
-        if not modules:
-            return [], set()
-        settled = {step.node for step in self._steps_done if isinstance(step, SetVariable)}
-        written = {name for node, name in found.writes if node not in settled}
-        problem = self._plan.lazy_part_problem
-        if None in written or not found.complete:
-            problem = f"{', '.join(modules)} not preloaded: the program may change any variable"
-        if problem is not None:
-            self._remarks.append(problem)
-            return [], set()
-        return modules, {name for name in written if name is not None}
-
-    def _import_lazy_part(self, module: str, written_later: set[str]) -> None:
-        try:
-            recording = self._import(ImportLibrary(module, importer=top_level(module)), module)
-        except ColdStartError as error:
-            raise LazyPartError(f"{module} not preloaded: {error}") from error
-        if changed := recording.variables_read & written_later:
-            raise LazyPartError(
-                f"{module} not preloaded: it reads {min(changed)}, which the program sets"
+        with _program_path():
+            if name := next(filter(self._is_shadowed, self._hook_modules), None):
+                reason = f"your own {name} has the name of a module that preloading needs"
+                return {"type": "preload_refused", "reason": reason}
+            digest = self._read_head(program)
+            self.plan = request["plan"]
+            if self.plan["digest"] != digest:
+                self.plan = {"digest": digest, "imports": [], "excluded": {}, "is_limit": False}
+            stale = {"type": "stale", "digest": digest}
+            # What the import of a library did cannot all be undone when the program drops it.
+            # One function of many may simply not need it.
+            now = _settings_by_import(self._head)
+            has_dropped = any(
+                now.get(module, settings if program["sources"] else None) != settings
+                for module, settings in _settings_by_import(earlier_head).items()
             )
-        self.extras.append(recording)
+            if has_dropped or self._has_files_changed(request["is_new_job"]):
+                return stale
+            if self._request != (self.plan, program):
+                self._request = self.plan, program
+                if not self._is_as_planned():
+                    return stale
+                self._preload(program["preload"])
+                if self._observer.hazards.found:
+                    return stale | self._exclusions()
+        # A task then notices only what its own program has changed.
+        self.file_digests = self._digest_other_files()
+        return {"type": "preloaded", "digest": digest, "libraries": list(self._libraries)}
+
+    def remove_temporary_files(self) -> None:
+        self._observer.hazards.remove_temporary_files()
+
+    def _is_shadowed(self, name: str) -> bool:
+        files = (
+            os.path.join(folder, name)
+            for folder in sys.path
+            if not places.installed_folders([folder])
+        )
+        return any(
+            os.path.exists(f"{file}.py") or os.path.exists(f"{file}/__init__.py") for file in files
+        )
+
+    def _read_head(self, program: Message) -> str:
+        def version() -> object:
+            return program, process.digest_files(process.pack_paths(self._head.files))
+
+        if self._head_version != version():
+            self._head = read_head(self._target, program["sources"], self.graph.task_variables)
+            self._head_version = version()
+        defaults = [
+            name in os.environ for at in self._head.imports for name, _, only in at.settings if only
+        ]
+        facts = self._head.imports, defaults, _installed_names()
+        return hashlib.sha256(ascii(facts).encode()).hexdigest()[:16]
+
+    def _has_files_changed(self, is_new_job: bool) -> bool:
+        version = process.digest_files(self._library_files), _installed_names()
+        if self._library_version not in (None, version):
+            return True
+        return is_new_job and self.file_digests != self._digest_other_files()
+
+    def _digest_other_files(self) -> dict[Node, tuple[bytes, int]]:
+        files = (item for statement in self.graph.statements for item in statement.files.items())
+        packed = {node: process.pack_paths(paths) for node, paths in files}
+        return {node: (paths, process.digest_files(paths)) for node, paths in packed.items()}
+
+    def _is_as_planned(self) -> bool:
+        """Whether the tasks could take what is already here."""
+        graph, start = self.graph, process.current_variables()
+        done: set[Node] = set()
+        for entry in self.plan["imports"]:
+            if node := graph.nodes.get(entry["module"]):
+                nodes, strict = closure(node, done), entry["by_statement"]
+                done |= nodes
+                for statement in statements_of(nodes):
+                    wanted = _wanted_variables(start, entry, statement.variables_before)
+                    if graph.variable_conflict(
+                        statement, nodes, wanted, strict=strict
+                    ) or graph.reader_of(set(entry["varying"]), statement, nodes, strict=strict):
+                        return False
+        return not any(
+            process.ARGUMENTS in statement.readers
+            and statement.variables_before[process.ARGUMENTS] != start[process.ARGUMENTS]
+            for statement in graph.statements
+        ) and self.plan["excluded"].keys().isdisjoint(graph.nodes)
+
+    def _preload(self, named: list[str]) -> None:
+        graph, start, filters = self.graph, process.current_variables(), warnings.filters[:]
+        self._observer.excluded = self.plan["excluded"]
+        self._libraries = {}
+        for statement in graph.statements:
+            statement.show(set(statement.nodes))
+        for _, patch in graph.patches:
+            patch.apply()
+        # Every warning is kept, for the program's own filters to judge.
+        warnings.resetwarnings()
+        with self._observer.watching():
+            for entry in self.plan["imports"]:
+                if entry["module"] not in sys.modules:
+                    _adopt(_wanted_variables(start, entry, start))
+                secrets = {
+                    name for name, value in entry["variables"].items() if value == _UNRECORDED
+                }
+                self._import(
+                    entry["module"], (), set(entry["varying"]), secrets, entry["by_statement"]
+                )
+            if not self.plan["is_limit"]:
+                self._preload_guesses(named)
+        self._observer.hazards.settle(graph.nodes.values())
+        _adopt(start)
+        warnings.resetwarnings()
+        warnings.filters.extend(filters)  # type: ignore[attr-defined]
+        graph.hide()
+        self._library_files = process.pack_paths(self._observer.library_files)
+        self._library_version = process.digest_files(self._library_files), _installed_names()
+        # A task's collections then skip the preloaded objects, and so do not copy their pages.
+        gc.freeze()
+        # Or what they refer to, `__main__` included, would never be finalised.
+        atexit.unregister(gc.unfreeze)
+        atexit.register(gc.unfreeze)
+
+    def _preload_guesses(self, named: list[str]) -> None:
+        for leading in self._head.imports:
+            for name, value, only_if_unset in leading.settings:
+                if not (only_if_unset and name in os.environ):
+                    process.set_variable(name, value)
+            self._import(leading.module, leading.names, set(), set())
+        for module in named:
+            self._import(module, (), set(), set(), shown=module)
+        for library, part, unsettled in self._head.lazy_parts:
+            if library in sys.modules and f"{part}?" not in self.plan["excluded"]:
+                statement = self._import(part, (), set(), set(), strict=False, shown=part)
+                if statement and not unsettled.isdisjoint(statement.readers):
+                    # Only the guess is wrong: a task will show with what values to import it.
+                    self._observer.hazards.found[Node(f"{part}?", statement, None, {})] = ""
+
+    def _import(
+        self,
+        module: str,
+        names: tuple[str, ...],
+        varying: set[str],
+        secrets: set[str],
+        strict: bool = True,
+        shown: str = "",
+    ) -> Statement | None:
+        graph, statement = self.graph, None
+        if (names or module not in sys.modules) and not places.is_own(module):
+            statement = self._observer.run(module, names, secrets)
+            unknown = varying | secrets | graph.task_variables - statement.variables_before.keys()
+            nodes = set(statement.nodes)
+            while conflict := graph.reader_of(unknown, statement, nodes, strict=strict):
+                advice = (
+                    "set it with --env, or after the import"
+                    if conflict.variables.isdisjoint(graph.task_variables)
+                    else "import it only where it is needed"
+                )
+                self._observer.hazards.add(
+                    conflict.node, f"{conflict.cause}, which is not known ahead of the task", advice
+                )
+                nodes.remove(conflict.node)
+        if (
+            module in graph.nodes
+            and module in sys.modules
+            and not (places.is_standard(module) or module[0] == "_")
+        ):
+            self._libraries[shown or places.top_level(module)] = None
+        return statement
+
+    def _exclusions(self) -> Message:
+        graph, start = self.graph, process.current_variables()
+        excluded = dependents(self._observer.hazards.found, graph.nodes.values())
+        instead = [
+            {
+                "module": node.name,
+                "variables": process.differences(start, node.variables),
+            }
+            for statement in graph.statements
+            for node in statement.nodes
+            if node.module is not None
+            and node not in excluded
+            and (node.importer is None or node.importer in excluded)
+        ]
+        return {"excluded": {node.name: why for node, why in excluded.items()}, "instead": instead}
+
+
+@contextlib.contextmanager
+def _program_path() -> Iterator[None]:
+    """Python adds the program's folder only when it starts to run it."""
+    path = list(sys.path)
+    sys.path[:0] = [] if sys.flags.safe_path else [places.program_folder()]
+    try:
+        yield
+    finally:
+        sys.path[:] = path
+
+
+def _settings_by_import(head: Head) -> dict[str, tuple[object, ...]]:
+    settings: tuple[object, ...] = ()
+    found: dict[str, tuple[object, ...]] = {}
+    for leading in head.imports:
+        settings += leading.settings
+        found.setdefault(places.top_level(leading.module), settings)
+    return found
+
+
+def _installed_names() -> list[list[str]]:
+    folders = places.installed_folders(sys.path)
+    return [sorted(set(places.entries(folder)) - {"__pycache__"}) for folder in folders]
+
+
+def _wanted_variables(
+    start: process.Variables, entry: Message, known: process.Variables
+) -> process.Variables:
+    """A secret has the value that is `known`, if any."""
+    changes = {
+        name: known.get(name) if value == _UNRECORDED else value
+        for name, value in entry["variables"].items()
+    }
+    return {name: value for name, value in {**start, **changes}.items() if value is not None}
+
+
+def _adopt(variables: process.Variables) -> None:
+    for name, value in process.differences(process.current_variables(), variables).items():
+        process.set_variable(name, value)

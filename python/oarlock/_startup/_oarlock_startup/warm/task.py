@@ -9,7 +9,7 @@ import signal
 import socket
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable
 from typing import Any
 
 from .. import wire
@@ -18,10 +18,9 @@ _PR_SET_PDEATHSIG = 1
 _prctl = ctypes.CDLL(None).prctl
 
 
-def become_task(channel: socket.socket, agent_pid: int, modules: Mapping[str, Any]) -> None:
+def become_task(channel: socket.socket, agent_pid: int) -> None:
     """Raises EOFError if the agent has gone or no longer wants the task."""
     os.setsid()
-    _reseed(modules)
     # Python 3.11 leaves the parent's thread id here after a fork.
     threading.main_thread()._set_native_id()  # type: ignore[attr-defined]
     with channel:
@@ -38,15 +37,12 @@ def become_task(channel: socket.socket, agent_pid: int, modules: Mapping[str, An
         _reopen(stream, number)
 
 
-def _reseed(modules: Mapping[str, Any]) -> None:
-    """`random` reseeds itself after a fork, and TensorFlow seeds itself on first use."""
-    if "numpy.random" in modules:
-        modules["numpy.random"].seed()
-    if "torch" in modules:
-        # `torch.seed()` would also queue a seed for the GPUs, which draw their own.
-        modules["torch"].default_generator.seed()
-    if "multiprocessing" in sys.modules:
-        sys.modules["multiprocessing"].current_process().authkey = os.urandom(32)
+def before_reading_input(action: Callable[[], None]) -> None:
+    """Calls `action` whenever `sys.stdin` is about to use up some of its input."""
+    raw: Any = sys.stdin.buffer.raw  # type: ignore[union-attr]
+    for name in "readall", "readinto":
+        read = getattr(raw, name)
+        setattr(raw, name, lambda *into, read=read: (action(), read(*into))[1])
 
 
 def _reopen(stream: io.TextIOWrapper, descriptor: int) -> None:

@@ -1,0 +1,1 @@
+"""Sorts one-line reviews into good and bad."""
