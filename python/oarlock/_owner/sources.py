@@ -28,6 +28,7 @@ def _sources(parcels: list[Parcel]) -> list[str]:
     sources = [f"import {module}" for parcel in parcels for module in parcel.modules]
     for function in (function for parcel in parcels for function in parcel.functions):
         if not is_installed(function.__code__.co_filename):
+            sources.append(f"__package__ = {function.__globals__.get('__package__')!r}")
             # Code that was typed at a prompt has no source.
             with contextlib.suppress(OSError):
                 sources.append(textwrap.dedent(inspect.getsource(function)))

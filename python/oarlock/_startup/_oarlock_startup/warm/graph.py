@@ -10,13 +10,13 @@ from typing import Any
 from .process import ARGUMENTS, FOLDER, PATH, Variables, differences
 
 MISSING: Any = object()
-_SHOWN_VARIABLES = {ARGUMENTS: "sys.argv", FOLDER: "the working folder"}
+_SHOWN = {ARGUMENTS: "sys.argv", FOLDER: "the working folder"}
 
 
 @dataclass(eq=False, slots=True)
 class Node:
     name: str
-    statement: Statement
+    origin: Import
     # The module whose import first led to this one.
     importer: Node | None
     # As they were when its import began.
@@ -27,15 +27,15 @@ class Node:
 
 
 @dataclass(eq=False)
-class Statement:
-    """One import that the warm interpreter made, with all the modules that it loaded."""
+class Import:
+    """One import that no other led to, with all the modules that it loaded."""
 
     number: int
     variables_before: Variables
     # Those that it was not given the program's value of.
     unknown: set[str]
     variables_after: Variables = field(default_factory=dict)
-    nodes: list[Node] = field(default_factory=list)
+    nodes: set[Node] = field(default_factory=set)
     # The modules that read each variable. Under None, those that could have read any.
     readers: dict[str | None, set[Node]] = field(default_factory=dict)
     # Files other than the libraries' own, by the module that looked at them.
@@ -44,11 +44,17 @@ class Statement:
     borrowed: dict[tuple[str, str], tuple[Any, list[Node]]] = field(default_factory=dict)
     # What a task does when it takes each module, in the order of the imports.
     effects: list[tuple[Node, Callable[[], object]]] = field(default_factory=list)
+    # These three let a task take it whole without touching, and so copying, each node's page.
+    root: Node | None = None
+    modules: dict[str, Any] = field(default_factory=dict)
+    needs: dict[Import, set[Node]] = field(default_factory=dict)
 
-    def show(self, nodes: set[Node]) -> None:
-        """In the order of a cold start, whose reverse is that in which Python finalises them."""
-        loaded = (node for node in self.nodes if node in nodes and node.module is not None)
-        sys.modules.update({node.name: node.module for node in loaded})
+    def summarise(self) -> None:
+        """Puts the modules in a cold start's order, the reverse of that in which they end."""
+        names = {node.name for node in self.nodes if node.module is not None}
+        self.modules = {name: module for name, module in sys.modules.items() if name in names}
+        for needed in set().union(*[node.needs for node in self.nodes]) - self.nodes:
+            self.needs.setdefault(needed.origin, set()).add(needed)
 
 
 @dataclass(frozen=True)
@@ -91,56 +97,65 @@ class Conflict:
 class Graph:
     task_variables: frozenset[str]
     nodes: dict[str, Node] = field(default_factory=dict)
-    statements: list[Statement] = field(default_factory=list)
-    patches: list[tuple[Node, Patch]] = field(default_factory=list)
+    imports: list[Import] = field(default_factory=list)
+    patches: list[Patch] = field(default_factory=list)
     # Where each top-level module was found, or None.
     places: dict[str, str | None] = field(default_factory=dict)
 
+    def add_patch(self, maker: Node, patch: Patch) -> None:
+        self.patches.append(patch)
+        maker.origin.effects.append((maker, patch.apply))
+
+    def show(self) -> None:
+        for origin in self.imports:
+            sys.modules.update(origin.modules)
+        for patch in self.patches:
+            patch.apply()
+
     def hide(self) -> None:
         """Makes it look as if nothing had been imported."""
-        for _, patch in reversed(self.patches):
+        for patch in reversed(self.patches):
             patch.undo()
         for name in self.nodes:
             sys.modules.pop(name, None)
 
     def variable_conflict(
-        self, statement: Statement, nodes: set[Node], variables: Variables, *, strict: bool
+        self, origin: Import, nodes: set[Node], variables: Variables, *, strict: bool
     ) -> Conflict | None:
         """Only if `strict` does a module that could have read any variable depend on them all."""
         changed = {
             name
-            for name, value in differences(statement.variables_before, variables).items()
-            if value != statement.variables_after.get(name)
+            for name, value in differences(origin.variables_before, variables).items()
+            if value != origin.variables_after.get(name)
         }
-        return self.reader_of(changed, statement, nodes, strict=strict)
+        return self.reader_of(changed, origin, nodes, strict=strict)
 
     def reader_of(
-        self, names: set[str], statement: Statement, nodes: set[Node], *, strict: bool
+        self, names: set[str], origin: Import, nodes: set[Node], *, strict: bool
     ) -> Conflict | None:
-        ordinary = names - self.task_variables - statement.unknown - {ARGUMENTS, FOLDER, PATH}
-        for name in [
-            *sorted(names & statement.readers.keys()),
-            *[None] * (strict and bool(ordinary)),
-        ]:
-            if readers := statement.readers.get(name, set()) & nodes:
-                shown = _SHOWN_VARIABLES.get(name or "", name)
-                cause = f"reads {shown}" if name else f"can read {min(ordinary)}"
-                node = min(readers, key=statement.nodes.index)
+        ordinary = names - self.task_variables - origin.unknown - {ARGUMENTS, FOLDER, PATH}
+        for name in [*sorted(names), None] if strict and ordinary else sorted(names):
+            if readers := origin.readers.get(name, set()) & nodes:
+                cause = f"reads {_SHOWN.get(name, name)}" if name else f"can read {min(ordinary)}"
+                node = min(readers, key=lambda reader: reader.name)
                 return Conflict(node, cause, frozenset([name] if name else ordinary))
         return None
 
 
-def closure(node: Node, done: set[Node]) -> set[Node]:
-    """The module and all that it needs, less those that are `done`."""
-    found, newest = {node} - done, {node} - done
-    while newest:
-        newest = set().union(*[node.needs for node in newest]) - done - found
-        found |= newest
-    return found
-
-
-def statements_of(nodes: set[Node]) -> list[Statement]:
-    return sorted({node.statement for node in nodes}, key=lambda statement: statement.number)
+def needed_for(wanted: Node, done: set[Node | Import]) -> list[tuple[Import, set[Node]]]:
+    """The module and all that it needs, by import and in order, less what is `done`."""
+    parts: dict[Import, set[Node]] = {}
+    for node in (waiting := [wanted]):
+        origin = node.origin
+        if origin in done or node in done or node in parts.setdefault(origin, set()):
+            continue
+        if node is origin.root:
+            parts[origin] = origin.nodes
+            waiting += [n for other, ns in origin.needs.items() if other not in done for n in ns]
+        else:
+            parts[origin].add(node)
+            waiting += node.needs
+    return sorted(parts.items(), key=lambda part: part[0].number)
 
 
 def dependents(culprits: dict[Node, str], among: Iterable[Node]) -> dict[Node, str]:

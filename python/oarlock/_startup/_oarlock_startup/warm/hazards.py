@@ -108,14 +108,14 @@ class Hazards:
         traced = renewals_of(self._draws, nodes)
         for drawn, node in self._draws.items():
             if drawn in traced:
-                node.statement.effects.append((node, traced[drawn]))
+                node.origin.effects.append((node, traced[drawn]))
             else:
                 self.add(node, "draws random bytes, which every task would share")
         for node, generator, state in self._generators.values():
             if generator.getstate() != state and not renewals.has_renewal(node.name):
                 self.add(node, "draws random numbers, which every task would share")
             renewal = functools.partial(renewals.renew_generator, generator)
-            node.statement.effects.append((node, renewal))
+            node.origin.effects.append((node, renewal))
         self._draws, self._generators = {}, {}
 
     def _settle_files(self) -> None:
@@ -123,9 +123,7 @@ class Hazards:
             # A name that has been read may have been copied anywhere.
             if not hasattr(folder, "_name_was_read") and folder._finalizer.alive:
                 folder.cleanup()
-                node.statement.effects.append(
-                    (node, functools.partial(renewals.renew_folder, folder))
-                )
+                node.origin.effects.append((node, functools.partial(renewals.renew_folder, folder)))
             folder.__class__ = tempfile.TemporaryDirectory
         removed = {
             path: node for path, node in self._made.items() if node in self._with_exit_handlers
@@ -138,7 +136,7 @@ class Hazards:
     def _add_library(self, node: Node | None, cause: str) -> None:
         """For what is known only to have happened in one stretch of a library's modules."""
         self.add(node, cause)
-        for other in node.statement.nodes if node else []:
+        for other in node.origin.nodes if node else []:
             if node and top_level(other.name) == top_level(node.name):
                 self.found.setdefault(other, self.found[node])
 

@@ -2,90 +2,89 @@
 
 import os
 import sys
+from dataclasses import replace
 from importlib.machinery import ExtensionFileLoader
+from typing import Any
 
 from . import places, process
-from .graph import Conflict, Graph, Node, Patch, Statement, closure, dependents, statements_of
+from .graph import Conflict, Graph, Node, Import, dependents, needed_for
 
 
 class HeldImports:
     def __init__(self, graph: Graph, file_digests: dict[Node, tuple[bytes, int]]) -> None:
         self._graph = graph
         self._file_digests = file_digests
-        self._taken: set[Node] = set()
-        self._patches: dict[Node, list[Patch]] = {}
-        for node, patch in graph.patches:
-            self._patches.setdefault(node, []).append(patch)
-        self._folders = places.installed_folders(sys.path)
+        # The modules that are no longer held, and the imports of which none is.
+        self._done: set[Node | Import] = set()
 
     def find(self, name: str) -> Node | None:
         node = self._graph.nodes.get(name)
-        return node if node and node.module is not None and node not in self._taken else None
+        is_held = node and node.module is not None and self._done.isdisjoint([node, node.origin])
+        return node if is_held else None
 
-    def take(self, node: Node, *, strict: bool) -> Conflict | None:
-        nodes = closure(node, self._taken)
-        for statement in statements_of(nodes):
-            part = {node for node in nodes if node.statement is statement}
-            if conflict := self._conflict(statement, part, strict):
+    def take(self, wanted: Node, *, strict: bool) -> Conflict | None:
+        for origin, nodes in needed_for(wanted, self._done):
+            modules = origin.modules
+            if nodes is not origin.nodes:
+                names = {node.name for node in nodes}
+                modules = {name: module for name, module in modules.items() if name in names}
+            if conflict := self._conflict(origin, nodes, modules, strict):
                 return conflict
-            self._taken |= part
-            statement.show(part)
-            for patched in self._patches.keys() & part:
-                for patch in self._patches[patched]:
-                    patch.apply()
-            for source, effect in statement.effects:
-                if source in part:
-                    effect()
+            effects = [
+                effect
+                for node, effect in origin.effects
+                if node in nodes and node not in self._done
+            ]
+            self._done.update([origin] if nodes is origin.nodes else nodes)
+            sys.modules.update(modules)
+            for effect in effects:
+                effect()
         return None
 
     def give_up(self, conflict: Conflict, wanted: Node) -> bool:
         """Leaves the module, and what needs it, to be imported anew. Native code cannot be."""
         if _is_native(conflict.node):
             return False
-        for node in dependents({conflict.node: ""}, closure(wanted, self._taken)):
+        among = [node for _, nodes in needed_for(wanted, self._done) for node in nodes]
+        for node in dependents({conflict.node: ""}, among):
+            node.origin.root = None
             if _is_native(node):
                 node.needs = set()
             else:
-                self._taken.add(node)
+                self._done.add(node)
         return True
 
-    def _conflict(self, statement: Statement, nodes: set[Node], strict: bool) -> Conflict | None:
-        variables = process.current_variables()
-        if conflict := self._graph.variable_conflict(statement, nodes, variables, strict=strict):
-            return Conflict(
-                conflict.node, f"{conflict.cause}, which the program changed", conflict.variables
-            )
-        for node in self._file_digests.keys() & nodes:
+    def _conflict(
+        self, origin: Import, nodes: set[Node], modules: dict[str, Any], strict: bool
+    ) -> Conflict | None:
+        graph, variables = self._graph, process.current_variables()
+        if conflict := graph.variable_conflict(origin, nodes, variables, strict=strict):
+            return replace(conflict, cause=f"{conflict.cause}, which the program changed")
+        for node in nodes.intersection(self._file_digests):
             paths, digest = self._file_digests[node]
             if process.digest_files(paths) != digest:
                 return Conflict(node, "looks at a file that the program changed")
-        for (module, name), (value, borrowers) in statement.borrowed.items():
-            lender = sys.modules.get(module)
-            if (
-                lender
-                and vars(lender).get(name, value) is not value
-                and not nodes.isdisjoint(borrowers)
-            ):
-                node = next(node for node in borrowers if node in nodes)
-                return Conflict(node, f"uses {module}.{name}, which the program replaced")
-        doubtful = self._doubtful_names(statement, variables)
-        for node in nodes:
-            if sys.modules.get(node.name, node.module) is not node.module or (
-                node.name in doubtful
-                and places.locate(node.name) != self._graph.places.get(node.name)
-            ):
-                return Conflict(node, "finds another module of that name in the program")
+        for (module, name), (value, borrowers) in origin.borrowed.items():
+            if getattr(sys.modules.get(module), "__dict__", {}).get(name, value) is not value:
+                for node in nodes.intersection(borrowers):
+                    return Conflict(node, f"uses {module}.{name}, which the program replaced")
+        for name in sys.modules.keys() & modules.keys():
+            if sys.modules[name] is not modules[name] and graph.nodes[name] not in self._done:
+                return Conflict(graph.nodes[name], "finds another module of that name")
+        for name in graph.places.keys() & _doubtful_names(origin, variables):
+            if graph.nodes[name] in nodes and places.locate(name) != graph.places[name]:
+                return Conflict(graph.nodes[name], "finds another module of that name")
         return None
 
-    def _doubtful_names(self, statement: Statement, variables: process.Variables) -> set[str]:
-        """The top-level modules that the program's search path may lead elsewhere for."""
-        if variables[process.PATH] != statement.variables_before[process.PATH]:
-            return set(self._graph.places)
-        installed = places.installed_folders(sys.path)
-        own = [folder for folder in sys.path if folder not in installed]
-        return {
-            places.top_level(name) for folder in own for name in places.entries(os.fspath(folder))
-        }
+
+def _doubtful_names(origin: Import, variables: process.Variables) -> set[str]:
+    """The top-level modules that the program's search path may lead elsewhere for."""
+    then, now = (known[process.PATH].split("\0") for known in (origin.variables_before, variables))
+    unchanged = {
+        folder for folder, other in zip(then[::-1], now[::-1], strict=False) if folder == other
+    }
+    folders = {*map(os.fspath, sys.path), *then} - unchanged
+    return {places.top_level(name) for folder in folders for name in places.entries(folder)}
 
 
 def _is_native(node: Node) -> bool:

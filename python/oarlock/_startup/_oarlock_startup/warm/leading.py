@@ -108,11 +108,12 @@ class _Reader:
             file = self._find(f"{target}.__main__") or self._find(target)
             self._read_module("__main__", file, package)
         self._passes_calls = True
+        names: Names = dict(_KNOWN_MODULES)
         for source in sources:
             for statement in (body := self._parse(source.encode())):
                 if isinstance(statement, ast.FunctionDef):
                     body = statement.body
-            self._read(body, dict(_KNOWN_MODULES))
+            self._read(body, names)
 
     def _find(self, name: str) -> str | None:
         folders: Any = sys.path

@@ -5,7 +5,7 @@ import sys
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
-from .graph import MISSING, Graph, Node, Patch, Statement
+from .graph import MISSING, Graph, Node, Patch
 from .places import top_level
 
 
@@ -41,24 +41,19 @@ class Namespaces:
             self._lazy.add(node.name)
         self._take_snapshots(node)
 
-    def note_statement(self, statement: Statement) -> None:
-        """Adds the modules that were put straight into `sys.modules`."""
-        nodes = self._graph.nodes
+    def add_aliases(self, root: Node) -> None:
+        """Adds the modules that an import put straight into `sys.modules`."""
+        nodes, origin = self._graph.nodes, root.origin
         added = sys.modules.keys() - self._known_names
         self._known_names |= added
         for name in sorted(added):
             if name not in nodes or nodes[name].module is None:
-                parent = nodes.get(name.rpartition(".")[0])
-                maker = parent if parent and parent.statement is statement else statement.nodes[0]
-                if name not in nodes:
-                    nodes[name] = Node(name, statement, maker, maker.variables)
-                    statement.nodes.append(nodes[name])
-                alias = nodes[name]
-                alias.module = sys.modules[name]
-                alias.needs.add(maker)
+                parent = nodes.get(name.rpartition(".")[0], root)
+                maker = parent if parent.origin is origin else root
+                alias = Node(name, origin, maker, maker.variables, sys.modules[name], {maker})
+                nodes[name] = alias
+                origin.nodes.add(alias)
                 maker.needs.add(alias)
-        order = {name: index for index, name in enumerate(sys.modules)}
-        statement.nodes.sort(key=lambda node: order.get(node.name, 0))
 
     def find_patches(self) -> None:
         """A task must not see what a library that it never imports has done to another."""
@@ -78,7 +73,7 @@ class Namespaces:
                     if old is MISSING
                     else top_level(maker.name) != library and callable(old)
                 ):
-                    self._graph.patches.append((maker, Patch(owner, name, old, new)))
+                    self._graph.add_patch(maker, Patch(owner, name, old, new))
         self._snapshots = []
 
     def _take_snapshots(self, node: Node) -> None:
@@ -104,12 +99,10 @@ class Namespaces:
         # A program may replace it in any of the packages that pass it on.
         while isinstance(home, str) and home:
             lender = self._graph.nodes.get(home)
-            if lender is None or lender.statement.number >= node.statement.number:
+            if lender is None or lender.origin.number >= node.origin.number:
                 return
             if _namespace(lender.module).get(value.__name__) is value:
-                node.statement.borrowed.setdefault((home, value.__name__), (value, []))[1].append(
-                    node
-                )
+                node.origin.borrowed.setdefault((home, value.__name__), (value, []))[1].append(node)
             home = home.rpartition(".")[0]
 
 

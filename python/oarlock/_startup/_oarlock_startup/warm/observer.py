@@ -8,10 +8,11 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from importlib import _bootstrap
+from threading import get_ident
 from typing import Any
 
 from . import places, process, renewals
-from .graph import MISSING, Graph, Node, Patch, Statement
+from .graph import MISSING, Graph, Node, Patch, Import
 from .hazards import Hazards
 from .hooks import part_of_importlib, replaced
 from .namespaces import Namespaces
@@ -34,6 +35,7 @@ class Observer:
         # The imports that are under way. A package's is above that of the module which needs it.
         self._stack: list[Node] = []
         self._thread = 0
+        self._unknown: set[str] = set()
         self._lists: list[tuple[list[Any], list[Any]]] = []
         self._printed = [0, 0]
         self._variables: process.Variables = {}
@@ -47,29 +49,32 @@ class Observer:
             yield
         self._namespaces.find_patches()
 
-    def run(self, module: str, names: tuple[str, ...], unknown: set[str]) -> Statement:
-        """Runs `from module import names`."""
-        statements = self._graph.statements
-        statement = Statement(len(statements), process.current_variables(), unknown)
-        statements.append(statement)
-        self._variables = statement.variables_before
-        self._lists = [(live, list(live)) for live in (sys.path, warnings.filters)]  # type: ignore[list-item]
-        self._printed = [os.lseek(descriptor, 0, os.SEEK_CUR) for descriptor in (1, 2)]
-        self._thread = _bootstrap._thread.get_ident()  # type: ignore[attr-defined]
-        self.hazards.look()
-        process.record_events(True)
+    def run(self, module: str, names: tuple[str, ...], unknown: set[str]) -> list[Import]:
+        """Runs `from module import names`, without the program's values of `unknown` variables."""
+        count, self._unknown, self._thread = len(self._graph.imports), unknown, get_ident()
         code = compile(f"__import__({module!r}, fromlist={names!r})", STATEMENT_FILE, "exec")
         # A module that fails is a hazard, and the task will meet any other error for itself.
         with contextlib.suppress(BaseException):
             exec(code, {"__name__": "__main__"})
+            # A lazy module loads its parts only now.
             for name in names:
                 getattr(sys.modules[module], name, None)
-        process.record_events(False)
         self._thread = 0
-        statement.variables_after = process.current_variables()
-        if statement.nodes:
-            self._namespaces.note_statement(statement)
-        return statement
+        return self._graph.imports[count:]
+
+    def _begin_outermost(self) -> None:
+        imports, self._variables = self._graph.imports, process.current_variables()
+        imports.append(Import(len(imports), self._variables, self._unknown))
+        self._lists = [(live, list(live)) for live in (sys.path, warnings.filters)]  # type: ignore[list-item]
+        self._printed = [os.lseek(descriptor, 0, os.SEEK_CUR) for descriptor in (1, 2)]
+        process.record_events(True)
+
+    def _end_outermost(self, root: Node) -> None:
+        process.record_events(False)
+        origin = root.origin
+        origin.root, origin.variables_after = root, process.current_variables()
+        self._namespaces.add_aliases(root)
+        origin.summarise()
 
     def _current(self) -> Node | None:
         return self._stack[-1] if self._stack else None
@@ -79,7 +84,6 @@ class Observer:
         environ: Any = type(os.environ)
         get_item, iterate = environ.__getitem__, environ.__iter__
         note_read, nodes, stack = self._note_read, self._graph.nodes, self._stack
-        get_thread = _bootstrap._thread.get_ident  # type: ignore[attr-defined]
 
         @part_of_importlib
         def import_statement(
@@ -92,7 +96,7 @@ class Observer:
 
         @part_of_importlib
         def find_and_load(name: str, import_: Any) -> Any:
-            if get_thread() != self._thread or name in sys.modules:
+            if get_ident() != self._thread or name in sys.modules:
                 if stack and name in nodes:
                     stack[-1].needs.add(nodes[name])
                 return real_load(name, import_)
@@ -139,19 +143,23 @@ class Observer:
 
     def _begin(self, name: str) -> Callable[[BaseException | None], None]:
         importer, graph = self._current(), self._graph
-        if importer is None and name in self.excluded:
-            raise SkippedError
         parent, _, child = name.rpartition(".")
+        if importer is None:
+            if name in self.excluded:
+                raise SkippedError
+            self._begin_outermost()
         stays = importer is not None and places.top_level(importer.name) == places.top_level(name)
         # A module with a renewal is judged apart from the rest of its library.
         enters_library = not stays or renewals.has_renewal(name)
         self._note_changes(enters_library)
-        if name not in graph.nodes:
-            graph.nodes[name] = Node(name, graph.statements[-1], importer, self._variables)
-            graph.statements[-1].nodes.append(graph.nodes[name])
-        node = graph.nodes[name]
+        origin, node = graph.imports[-1], graph.nodes.get(name)
+        if node is None or node.origin is not origin:
+            node = graph.nodes[name] = Node(name, origin, importer, self._variables)
+            origin.nodes.add(node)
         if importer is not None:
             importer.needs.add(node)
+        if name in self.excluded:
+            self.hazards.found[node] = self.excluded[name]
         if not parent:
             place = graph.places[name] = places.locate(name)
             if name in places.own_packages or (place and not places.is_installed(place)):
@@ -162,36 +170,31 @@ class Observer:
 
         def finish(error: BaseException | None) -> None:
             self._note_changes(enters_library)
-            if parent in graph.nodes:
-                node.needs.add(graph.nodes[parent])
+            if package := graph.nodes.get(parent):
+                node.needs.add(package)
             if node.module is None and error is None:
                 node.module = sys.modules.get(name)
                 self._namespaces.note_loaded(node)
                 if renewal := renewals.for_module(node):
                     self._add_effect(renewal)
                 # `from scipy import stats` would find the attribute, and import nothing.
-                if parent and (parent not in graph.nodes or graph.nodes[parent].module is not None):
-                    graph.patches.append(
-                        (node, Patch(sys.modules[parent], child, shadowed, node.module))
-                    )
-            elif (
-                importer is None
-                and error
-                and not isinstance(error, ModuleNotFoundError | SkippedError)
-            ):
-                self.hazards.add(node, f"fails ahead of the program, with {error!r}")
+                if parent and (package is None or package.module is not None):
+                    graph.add_patch(node, Patch(sys.modules[parent], child, shadowed, node.module))
             self._stack.pop()
+            if importer is None:
+                self._end_outermost(node)
+                if not isinstance(error, ModuleNotFoundError | SkippedError | None):
+                    self.hazards.add(node, f"fails ahead of the program, with {error!r}")
 
         return finish
 
     def _note_read(self, variable: str | None) -> None:
         if self._stack:
-            self._graph.statements[-1].readers.setdefault(variable, set()).add(self._stack[-1])
+            self._graph.imports[-1].readers.setdefault(variable, set()).add(self._stack[-1])
 
     def _add_effect(self, effect: Callable[[], object]) -> None:
-        statement = self._graph.statements[-1]
-        if statement.nodes:
-            statement.effects.append((self._current() or statement.nodes[-1], effect))
+        if self._stack:
+            self._graph.imports[-1].effects.append((self._stack[-1], effect))
 
     def _note_changes(self, between_libraries: bool) -> None:
         """Puts what has happened since the last call down to the module that is being imported."""
@@ -231,4 +234,4 @@ class Observer:
         elif places.is_installed(path):
             self.library_files.add(path)
         elif path not in sys.path:
-            self._graph.statements[-1].files.setdefault(node, set()).add(path)
+            self._graph.imports[-1].files.setdefault(node, set()).add(path)

@@ -7,11 +7,11 @@ import hashlib
 import os
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 
 from ..wire import Message
 from . import places, process
-from .graph import Graph, Node, Statement, closure, dependents, statements_of
+from .graph import Graph, Node, Import, dependents, needed_for
 from .leading import Head, read_head
 from .observer import Observer
 
@@ -40,9 +40,8 @@ class Preloader:
     def prepare(self, request: Message) -> Message:
         """Returns the answer to the agent."""
         program, earlier_head = request["program"], self._head
-        sys.orig_argv[len(sys.orig_argv) - len(sys.argv) + 1 :] = sys.argv[1:] = program[
-            "arguments"
-        ]
+        sys.orig_argv[len(sys.orig_argv) - len(sys.argv) + 1 :] = program["arguments"]
+        sys.argv[1:] = program["arguments"]
         with _program_path():
             if name := next(filter(self._is_shadowed, self._hook_modules), None):
                 reason = f"your own {name} has the name of a module that preloading needs"
@@ -105,50 +104,45 @@ class Preloader:
         return is_new_job and self.file_digests != self._digest_other_files()
 
     def _digest_other_files(self) -> dict[Node, tuple[bytes, int]]:
-        files = (item for statement in self.graph.statements for item in statement.files.items())
+        files = (item for origin in self.graph.imports for item in origin.files.items())
         packed = {node: process.pack_paths(paths) for node, paths in files}
         return {node: (paths, process.digest_files(paths)) for node, paths in packed.items()}
 
     def _is_as_planned(self) -> bool:
         """Whether the tasks could take what is already here."""
         graph, start = self.graph, process.current_variables()
-        done: set[Node] = set()
+        done: set[Node | Import] = set()
         for entry in self.plan["imports"]:
-            if node := graph.nodes.get(entry["module"]):
-                nodes, strict = closure(node, done), entry["by_statement"]
-                done |= nodes
-                for statement in statements_of(nodes):
-                    wanted = _wanted_variables(start, entry, statement.variables_before)
-                    if graph.variable_conflict(
-                        statement, nodes, wanted, strict=strict
-                    ) or graph.reader_of(set(entry["varying"]), statement, nodes, strict=strict):
-                        return False
-        return not any(
-            process.ARGUMENTS in statement.readers
-            and statement.variables_before[process.ARGUMENTS] != start[process.ARGUMENTS]
-            for statement in graph.statements
-        ) and self.plan["excluded"].keys().isdisjoint(graph.nodes)
+            node, strict = graph.nodes.get(entry["module"]), entry["by_statement"]
+            for origin, nodes in needed_for(node, done) if node else []:
+                done.update(nodes)
+                wanted = _wanted_variables(start, entry, origin.variables_before)
+                if graph.variable_conflict(origin, nodes, wanted, strict=strict):
+                    return False
+                if graph.reader_of(set(entry["varying"]), origin, nodes, strict=strict):
+                    return False
+        arguments = {
+            origin.variables_before[process.ARGUMENTS]
+            for origin in graph.imports
+            if process.ARGUMENTS in origin.readers
+        }
+        is_excluded = graph.nodes.keys() & self.plan["excluded"].keys()
+        return arguments <= {start[process.ARGUMENTS]} and not is_excluded
 
     def _preload(self, named: list[str]) -> None:
         graph, start, filters = self.graph, process.current_variables(), warnings.filters[:]
         self._observer.excluded = self.plan["excluded"]
         self._libraries = {}
-        for statement in graph.statements:
-            statement.show(set(statement.nodes))
-        for _, patch in graph.patches:
-            patch.apply()
+        graph.show()
         # Every warning is kept, for the program's own filters to judge.
         warnings.resetwarnings()
         with self._observer.watching():
             for entry in self.plan["imports"]:
                 if entry["module"] not in sys.modules:
                     _adopt(_wanted_variables(start, entry, start))
-                secrets = {
-                    name for name, value in entry["variables"].items() if value == _UNRECORDED
-                }
-                self._import(
-                    entry["module"], (), set(entry["varying"]), secrets, entry["by_statement"]
-                )
+                secrets = {name for name, at in entry["variables"].items() if at == _UNRECORDED}
+                for origin in self._import(entry["module"], secrets=secrets):
+                    self._require_known(origin, {*entry["varying"]}, entry["by_statement"])
             if not self.plan["is_limit"]:
                 self._preload_guesses(named)
         self._observer.hazards.settle(graph.nodes.values())
@@ -169,58 +163,48 @@ class Preloader:
             for name, value, only_if_unset in leading.settings:
                 if not (only_if_unset and name in os.environ):
                     process.set_variable(name, value)
-            self._import(leading.module, leading.names, set(), set())
+            self._import(leading.module, leading.names)
         for module in named:
-            self._import(module, (), set(), set(), shown=module)
+            self._import(module, shown=module)
         for library, part, unsettled in self._head.lazy_parts:
             if library in sys.modules and f"{part}?" not in self.plan["excluded"]:
-                statement = self._import(part, (), set(), set(), strict=False, shown=part)
-                if statement and not unsettled.isdisjoint(statement.readers):
-                    # Only the guess is wrong: a task will show with what values to import it.
-                    self._observer.hazards.found[Node(f"{part}?", statement, None, {})] = ""
+                for origin in self._import(part, shown=part):
+                    if not unsettled.isdisjoint(origin.readers):
+                        # Only the guess is excluded: a task will show what to import it with.
+                        self._observer.hazards.found[Node(f"{part}?", origin, None, {})] = ""
 
     def _import(
         self,
         module: str,
-        names: tuple[str, ...],
-        varying: set[str],
-        secrets: set[str],
-        strict: bool = True,
+        names: tuple[str, ...] = (),
+        secrets: Set[str] = frozenset(),
         shown: str = "",
-    ) -> Statement | None:
-        graph, statement = self.graph, None
-        if (names or module not in sys.modules) and not places.is_own(module):
-            statement = self._observer.run(module, names, secrets)
-            unknown = varying | secrets | graph.task_variables - statement.variables_before.keys()
-            nodes = set(statement.nodes)
-            while conflict := graph.reader_of(unknown, statement, nodes, strict=strict):
-                advice = (
-                    "set it with --env, or after the import"
-                    if conflict.variables.isdisjoint(graph.task_variables)
-                    else "import it only where it is needed"
-                )
-                self._observer.hazards.add(
-                    conflict.node, f"{conflict.cause}, which is not known ahead of the task", advice
-                )
-                nodes.remove(conflict.node)
-        if (
-            module in graph.nodes
-            and module in sys.modules
-            and not (places.is_standard(module) or module[0] == "_")
-        ):
+    ) -> list[Import]:
+        is_needed = (names or module not in sys.modules) and not places.is_own(module)
+        imports = self._observer.run(module, names, set(secrets)) if is_needed else []
+        for origin in imports:
+            unknown = self.graph.task_variables - origin.variables_before.keys() | secrets
+            self._require_known(origin, set(unknown), strict=False)
+        if module in sys.modules and not places.is_standard(module) and module[0] != "_":
             self._libraries[shown or places.top_level(module)] = None
-        return statement
+        return imports
+
+    def _require_known(self, origin: Import, unknown: set[str], strict: bool) -> None:
+        nodes = set(origin.nodes)
+        while conflict := self.graph.reader_of(unknown, origin, nodes, strict=strict):
+            cause = f"{conflict.cause}, which is not known ahead of each task"
+            if conflict.variables.isdisjoint(self.graph.task_variables):
+                self._observer.hazards.add(conflict.node, cause, "set that with --env")
+            self._observer.hazards.add(conflict.node, cause)
+            nodes.remove(conflict.node)
 
     def _exclusions(self) -> Message:
         graph, start = self.graph, process.current_variables()
-        excluded = dependents(self._observer.hazards.found, graph.nodes.values())
+        nodes = [node for origin in graph.imports for node in origin.nodes]
+        excluded = dependents(self._observer.hazards.found, nodes)
         instead = [
-            {
-                "module": node.name,
-                "variables": process.differences(start, node.variables),
-            }
-            for statement in graph.statements
-            for node in statement.nodes
+            {"module": node.name, "variables": process.differences(start, node.variables)}
+            for node in graph.nodes.values()
             if node.module is not None
             and node not in excluded
             and (node.importer is None or node.importer in excluded)
