@@ -25,8 +25,16 @@ target_compile_options(import_probe PRIVATE -fno-exceptions -fno-sanitize=all -U
 target_link_options(import_probe PRIVATE -fno-sanitize=all -Wl,--as-needed)
 target_link_libraries(import_probe PRIVATE ${CMAKE_DL_LIBS})
 
+# The probe's two functions are found when this is loaded beside it.
+layer(warm USES checkpoint)
+file(CREATE_LINK ${PROJECT_SOURCE_DIR}/src/probe ${PROJECT_BINARY_DIR}/layers/warm/src/probe SYMBOLIC)
+add_library(warm_start MODULE src/warm/main.cpp)
+set_target_properties(warm_start PROPERTIES PREFIX "")
+target_link_libraries(warm_start PRIVATE warm)
+target_link_options(warm_start PRIVATE ${static_runtime} -Wl,--exclude-libs,ALL)
+
 install(TARGETS _core DESTINATION oarlock)
-install(TARGETS import_probe DESTINATION oarlock/lib)
+install(TARGETS import_probe warm_start DESTINATION oarlock/lib)
 install(TARGETS worker_archive DESTINATION oarlock/lib)
 install(DIRECTORY include DESTINATION oarlock)
 install(FILES cmake/oarlock-config.cmake DESTINATION oarlock/lib/cmake/oarlock)

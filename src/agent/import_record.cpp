@@ -13,8 +13,6 @@ namespace {
 constexpr size_t most_recorded_imports = 10'000;
 constexpr int most_conflicts = 8;
 constexpr std::chrono::days longest_unused_record{30};
-// Stands for a secret. No variable can hold a zero, so the interpreter can tell it from a value.
-constexpr std::string_view unrecorded_value("\0", 1);
 
 std::set<std::string> differing(const wire::VariableChanges& one,
                                 const wire::VariableChanges& other) {
@@ -22,7 +20,7 @@ std::set<std::string> differing(const wire::VariableChanges& one,
   std::ranges::set_symmetric_difference(one, other, std::inserter(different, different.end()));
   std::set<std::string> names;
   for (const auto& [name, value] : different) {
-    if (!one.contains(name) || one.at(name) != unrecorded_value) names.insert(name);
+    if (!one.contains(name) || one.at(name) != wire::unrecorded_value) names.insert(name);
   }
   return names;
 }
@@ -139,7 +137,7 @@ ImportRecord::Stored ImportRecord::to_store() const {
   for (auto& entry : stored.entries) {
     wire::Import& import = entry.import;
     for (auto& [name, value] : import.variables) {
-      if (value && may_be_secret(name, *value, secrets_)) value = unrecorded_value;
+      if (value && may_be_secret(name, *value, secrets_)) value = wire::unrecorded_value;
     }
   }
   return stored;

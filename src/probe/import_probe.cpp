@@ -7,29 +7,18 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <link.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <cstdint>
 #include <cstring>
 
-#define OARLOCK_EXPORTED extern "C" __attribute__((visibility("default")))
+#include "events.hpp"
 
 namespace {
 
-/// The first byte of each entry in the log. A name or a path follows, and then a zero.
-enum class Event : char {
-  read_variable = 'r',
-  changed_variable = 'c',
-  /// Native code was loaded that can read `environ` directly, or a child process inherited it.
-  read_all_variables = 'a',
-  read_working_folder = 'w',
-  looked_at_file = 'f',
-  made_file = 'm',
-};
+using oarlock::probe::Event;
 
 std::atomic<bool> recording{false};
 std::array<char, size_t{16} << 20> entries;
@@ -37,13 +26,16 @@ std::atomic<size_t> used{0};
 unsigned long long libraries_loaded = 0;
 size_t libraries_seen = 0;
 
-void note(Event event, const char* text = "") {
-  if (!recording.load(std::memory_order_relaxed) || text == nullptr) return;
+void append(Event event, const char* text) {
   const size_t length = strlen(text) + 1;
   const size_t start = used.fetch_add(length + 1);
   if (start + length + 1 > entries.size()) return;
   entries[start] = static_cast<char>(event);
   memcpy(&entries[start + 1], text, length);
+}
+
+void note(Event event, const char* text = "") {
+  if (recording.load(std::memory_order_relaxed) && text != nullptr) append(event, text);
 }
 
 /// Calls the function of that name which the program would have had without this library.
@@ -87,7 +79,7 @@ void note_new_libraries() {
           libraries_loaded = library->dlpi_adds;
         }
         if (position++ >= libraries_seen && refers_to_environ(*library)) {
-          note(Event::read_all_variables);
+          append(Event::read_variable, "");
         }
         return 0;
       },
@@ -96,47 +88,13 @@ void note_new_libraries() {
 
 }  // namespace
 
-// These four are what the warm interpreter calls.
+void oarlock_record_events(bool on) { recording = on; }
 
-OARLOCK_EXPORTED void oarlock_record(bool on) {
-  if (on) note_new_libraries();
-  recording = on;
-}
-
-/// Empties the log, whose contents stay valid until the next event. Returns -1 if it overflowed.
-OARLOCK_EXPORTED ssize_t oarlock_take_events(const char** start) {
+ssize_t oarlock_take_events(const char** start) {
   note_new_libraries();
   *start = entries.data();
   const size_t size = used.exchange(0);
   return size > entries.size() ? -1 : static_cast<ssize_t>(size);
-}
-
-/// Copies the process's variables, each ending in a zero, as far as they fit. Returns their size.
-OARLOCK_EXPORTED size_t oarlock_copy_variables(char* buffer, size_t room) {
-  size_t size = 0;
-  for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
-    const size_t length = strlen(*entry) + 1;
-    if (size + length <= room) memcpy(buffer + size, *entry, length);
-    size += length;
-  }
-  return size;
-}
-
-/// A number that changes if any of the files does. Of a folder only its existence counts.
-OARLOCK_EXPORTED uint64_t oarlock_digest_files(const char* paths, size_t size) {
-  constexpr uint64_t multiplier = 0x9e3779b97f4a7c15;
-  uint64_t digest = 0;
-  for (const char* path = paths; path < paths + size; path += strlen(path) + 1) {
-    struct stat found{};
-    const bool is_file = fstatat(AT_FDCWD, path, &found, 0) == 0 && S_ISREG(found.st_mode);
-    digest = (digest + (found.st_mode & S_IFMT)) * multiplier;
-    if (!is_file) continue;
-    for (const int64_t fact : {static_cast<int64_t>(found.st_ino), found.st_size,
-                               found.st_mtim.tv_sec, found.st_mtim.tv_nsec}) {
-      digest = (digest + fact) * multiplier;
-    }
-  }
-  return digest;
 }
 
 // The assembler's name is given apart, since the C library's headers declare these names too.
@@ -152,9 +110,9 @@ OARLOCK_WATCH(char*, secure_getenv, (const char* name), note(Event::read_variabl
 OARLOCK_WATCH(int, setenv, (const char* name, const char* value, int replace),
               note(Event::changed_variable, name), name, value, replace)
 OARLOCK_WATCH(int, unsetenv, (const char* name), note(Event::changed_variable, name), name)
-OARLOCK_WATCH(pid_t, waitpid, (pid_t pid, int* status, int options),
-              note(Event::read_all_variables), pid, status, options)
-OARLOCK_WATCH(int, system, (const char* command), note(Event::read_all_variables), command)
+OARLOCK_WATCH(pid_t, waitpid, (pid_t pid, int* status, int options), note(Event::read_variable),
+              pid, status, options)
+OARLOCK_WATCH(int, system, (const char* command), note(Event::read_variable), command)
 OARLOCK_WATCH(char*, getcwd, (char* buffer, size_t size), note(Event::read_working_folder), buffer,
               size)
 OARLOCK_WATCH(int, mkdir, (const char* path, mode_t mode), note(Event::made_file, path), path, mode)

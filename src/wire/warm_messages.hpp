@@ -6,12 +6,15 @@
 #include "model/record.hpp"
 
 // What an agent, its warm interpreters and their tasks say to each other about imports. The other
-// side of each is the start-up hook in the Python package.
+// side of each is src/warm.
 namespace oarlock::wire {
 
-/// By name; nothing for a variable that is unset. The hook treats a process's working folder,
-/// arguments and search path as variables too.
+/// By name; nothing for a variable that is unset. A process's working folder, arguments and
+/// search path are treated as variables too.
 using VariableChanges = std::map<std::string, std::optional<std::string>>;
+
+/// Stands in a stored record for a secret. No variable can hold a zero.
+constexpr std::string_view unrecorded_value("\0", 1);
 
 /// A library's module that a program imported, other than through another library's import.
 struct Import {

@@ -42,12 +42,6 @@ class AgentLink:
             return False
         return True
 
-    def close(self) -> None:
-        """The next message opens another connection."""
-        if self._socket is not None:
-            self._socket.close()
-            self._socket = None
-
     def _connection(self) -> socket.socket:
         import atexit
         import socket
@@ -56,8 +50,7 @@ class AgentLink:
 
         if self._socket is None:
             peer = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
-            atexit.unregister(self.close)
-            atexit.register(self.close)
+            atexit.register(peer.close)
             peer.settimeout(_PATIENCE_SECONDS)
             peer.connect(self._address)
             wire.send(peer, {"type": "hello", "attempt": self._attempt, "task": self._task})

@@ -3,30 +3,28 @@
 import gc
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 
-from .graph import Node
+from . import held
 
 Renewal = Callable[[], object]
 
 
-def renewals_of(draws: dict[bytes, Node], nodes: Iterable[Node]) -> dict[bytes, Renewal]:
-    """Leaves out a draw that cannot be traced to everything that holds it."""
+def renewals_of(draws: dict[bytes, str]) -> dict[bytes, Renewal]:
+    """Takes each draw with its module. Leaves out one that cannot be traced to all that hold it."""
     found: dict[bytes, Renewal] = {}
-    modules = {id(node.module): node.module for node in nodes if draws}
-    namespaces = [vars(module) for module in modules.values() if isinstance(module, ModuleType)]
-    for drawn, node in draws.items():
-        if len(drawn) == 16 and (renewal := _of_identifier(drawn, node, namespaces)):
+    for drawn, module in draws.items():
+        if len(drawn) == 16 and (renewal := _of_identifier(drawn, held.modules.get(module))):
             found[drawn] = renewal
     if seeds := {int.from_bytes(drawn): drawn for drawn in draws.keys() - found.keys()}:
         for generator in _numpy_generators():
-            entropy = getattr(generator.seed_seq, "entropy", None)
-            if isinstance(entropy, int) and entropy in seeds:
-                # Values that it has already given would be the same in every task.
-                if repr(generator.state) == repr(type(generator)(entropy).state):
-                    found[seeds[entropy]] = generator.__init__
+            entropy: Any = getattr(generator.seed_seq, "entropy", None)
+            is_drawn = isinstance(entropy, int) and entropy in seeds
+            # Values that it has already given would be the same in every task.
+            if is_drawn and repr(generator.state) == repr(type(generator)(entropy).state):
+                found[seeds[entropy]] = generator.__init__
     return found
 
 
@@ -37,16 +35,17 @@ def _numpy_generators() -> list[Any]:
     return [item for item in gc.get_objects() if type(item) in kinds]
 
 
-def _of_identifier(drawn: bytes, node: Node, namespaces: list[dict[str, Any]]) -> Renewal | None:
+def _of_identifier(drawn: bytes, module: object) -> Renewal | None:
     """For a `uuid4()` or a token that the module keeps in a variable, alone or inside a string."""
-    own = getattr(node.module, "__dict__", {})
+    own = getattr(module, "__dict__", {})
     slots: list[tuple[dict[str, Any], str]] = []
     for name in set(_names_holding(drawn, own)):
         # One reference is that of this call.
         holders, identity = sys.getrefcount(own[name]) - 1, id(own[name])
+        modules = {id(at): at for at in held.modules.values()}.values() if holders > 1 else [module]
         found = [
             (names, key)
-            for names in (namespaces if holders > 1 else [own])
+            for names in (vars(at) for at in modules if isinstance(at, ModuleType))
             if identity in map(id, names.values())
             for key in names
             if id(names[key]) == identity
@@ -67,8 +66,8 @@ def _of_identifier(drawn: bytes, node: Node, namespaces: list[dict[str, Any]]) -
     return renew if slots else None
 
 
-def _forms(drawn: bytes) -> list[object]:
-    forms: list[object] = [drawn, drawn.hex()]
+def _forms(drawn: bytes) -> list[Any]:
+    forms: list[Any] = [drawn, drawn.hex()]
     if uuid := sys.modules.get("uuid"):
         identifier = uuid.UUID(bytes=drawn, version=4)
         forms += [identifier, identifier.hex, str(identifier)]

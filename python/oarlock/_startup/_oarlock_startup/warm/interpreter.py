@@ -1,17 +1,13 @@
-"""The warm interpreter's conversation with the agent: preload once, then fork on request."""
+"""The warm interpreter's loop: preload what the agent asks for, and fork on request."""
 
 from __future__ import annotations
 
-import array
+import atexit
+import ctypes
 import gc
 import os
-import socket
 import sys
-import traceback
 from collections.abc import Callable
-from typing import NoReturn
-
-from .. import wire
 
 
 def serve_until_forked(startup_modules: frozenset[str], on_import: Callable[[], None]) -> None:
@@ -20,98 +16,59 @@ def serve_until_forked(startup_modules: frozenset[str], on_import: Callable[[], 
     `startup_modules` are those that a cold start has loaded by now, and `on_import` is called as
     preloaded modules appear.
     """
-    # Whatever goes wrong, only a finished task may go on to run the program.
-    try:
-        _serve(startup_modules, on_import)
-    except (EOFError, ConnectionError):
-        os._exit(0)
-    except BaseException:
-        traceback.print_exc()
-        os._exit(1)
-
-
-def _serve(startup_modules: frozenset[str], on_import: Callable[[], None]) -> None:
     # Collections during the imports take time and find little.
     gc.disable()
-    agent_pid = os.getppid()
-    agent = socket.socket(fileno=int(os.environ.pop("OARLOCK_WARM_FD")))
-    agent.set_inheritable(False)
     users_own, separator, _ = os.environ.pop("LD_PRELOAD").rpartition(":")
     if separator:
         os.environ["LD_PRELOAD"] = users_own
-    request, _ = wire.receive(agent)
-    if sys.version_info < (3, 11):  # noqa: UP036 - `--python` may name an older interpreter
-        _refuse(agent, "warm start needs Python 3.11 or later")
+    folder = os.getcwd() if sys.argv[0] == "-m" else os.path.dirname(os.path.realpath(sys.argv[0]))
+    # Whatever goes wrong, only a finished task may go on to run the program.
     try:
-        from .held_imports import HeldImports
-        from .preload import Preloader
-        from .replay import write_output
-        from .task import become_task, before_reading_input
-        from .task_imports import TaskImports
-    except Exception as error:
-        _refuse(agent, f"this Python cannot preload: {error}")
+        from .core import call
 
-    startup_output = [os.pread(number, os.fstat(number).st_size, 0) for number in (1, 2)]
-    task_variables = frozenset(request["task_variables"])
-    hook_modules = {name.partition(".")[0] for name in sys.modules.keys() - startup_modules}
-    preloader = Preloader(task_variables, hook_modules)
-    while True:
+        standard = os.path.dirname(os.__file__), folder, *getattr(sys, "stdlib_module_names", ())
+        call("open", os.environ.pop("OARLOCK_WARM_FD"), *standard)
+        if sys.version_info < (3, 11):  # noqa: UP036 - `--python` may name an older interpreter
+            call("refuse", "warm start needs Python 3.11 or later")
         try:
-            answer = preloader.prepare(request)
+            _serve([] if sys.flags.safe_path else [folder], startup_modules, on_import)
         except Exception as error:
-            _refuse(agent, f"preloading failed: {type(error).__name__}: {error}")
-        if answer["type"] != "preloaded":
-            # The agent ends this process, and temporary files must not outlast it.
-            preloader.remove_temporary_files()
-        held = HeldImports(preloader.graph, preloader.file_digests)
-        wire.send(agent, answer)
-        request, channels = wire.receive(agent)
-        if request["type"] == "fork":
-            if (channel := _fork_tasks(agent, channels)) is not None:
-                break
-            request, _ = wire.receive(agent)
-
-    unknown = task_variables.difference(os.environ)
-    become_task(socket.socket(fileno=channel), agent_pid)
-    for number, output in enumerate(startup_output, 1):
-        write_output(number, output)
-    before_reading_input(TaskImports(held, preloader.plan, unknown, on_import).end_start_up)
+            call("refuse", f"preloading failed: {error!r}")
+    except BaseException:
+        os._exit(1)
     gc.enable()
 
 
-def _refuse(agent: socket.socket, reason: str) -> NoReturn:
-    wire.send(agent, {"type": "preload_refused", "reason": reason})
-    os._exit(0)
+def _serve(
+    first_folder: list[str], startup_modules: frozenset[str], on_import: Callable[[], None]
+) -> None:
+    from . import core, leading, observer, task
+    from .core import call
 
-
-def _fork_tasks(agent: socket.socket, channels: list[int]) -> int | None:
-    """Returns its channel in each task, and None in the warm interpreter.
-
-    The tasks' parent is an intermediate process, whose exit hands them to the agent.
-    """
-    read_end, write_end = os.pipe()
-    intermediate = os.fork()
-    if intermediate == 0:
-        agent.close()
-        os.close(read_end)
-        pids = array.array("i")
-        for index, channel in enumerate(channels):
-            pid = os.fork()
-            if pid == 0:
-                for descriptor in (write_end, *channels[index + 1 :]):
-                    os.close(descriptor)
-                return channel
-            os.close(channel)
-            pids.append(pid)
-        os.write(write_end, pids)
-        os._exit(0)
-
-    for descriptor in (write_end, *channels):
-        os.close(descriptor)
-    with open(read_end, "rb") as pipe:
-        pids = array.array("i", pipe.read())
-    os.waitpid(intermediate, 0)
-    if len(pids) != len(channels):
-        raise ChildProcessError("could not fork every task")
-    wire.send(agent, {"type": "forked", "pids": pids.tolist()})
-    return None
+    hook_modules = {core.top_level(name) for name in sys.modules.keys() - startup_modules}
+    target = sys.orig_argv[-len(sys.argv)]
+    # Or what the frozen objects refer to, `__main__` included, would never be finalised.
+    atexit.register(gc.unfreeze)
+    while True:
+        if not call("receive"):
+            ctypes.pythonapi.PyOS_BeforeFork()
+            if variables := call("fork"):
+                ctypes.pythonapi.PyOS_AfterFork_Child()
+                return task.become_task(variables, on_import)
+            ctypes.pythonapi.PyOS_AfterFork_Parent()
+            continue
+        sys.orig_argv[len(sys.orig_argv) - len(sys.argv) + 1 :] = call("arguments")
+        sys.argv[1:] = call("arguments")
+        # Python adds the program's folder only when it starts to run it.
+        path, sys.path[:0] = list(sys.path), first_folder
+        core.update()
+        call("require_unshadowed", *hook_modules)
+        if call("begin_head"):
+            leading.read_head(target, call("sources"))
+        if call("begin_steps"):
+            observer.preload()
+        sys.path[:] = path
+        core.update()
+        # A task's collections then skip the preloaded objects, and so do not copy their pages.
+        gc.freeze()
+        call("answer")

@@ -4,6 +4,7 @@ This is only a guess. Each task checks what it is given, so a wrong one costs ti
 """
 
 import ast
+import contextlib
 import os
 import pathlib
 import re
@@ -11,14 +12,14 @@ import site
 import sys
 import typing
 import warnings
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from importlib.machinery import PathFinder
 from importlib.util import resolve_name
 from types import SimpleNamespace
 from typing import Any
 
-from . import places
-from .process import PATH
+from . import core
+from .core import call, flag, top_level
 
 _MOST_SOURCE_BYTES = 4 << 20
 _KNOWN_MODULES = {"os": os, "os.path": os.path, "pathlib": pathlib, "sys": sys, "typing": typing}
@@ -31,22 +32,6 @@ _LAZY_PARTS = [
 ]
 
 Names = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class LeadingImport:
-    module: str
-    names: tuple[str, ...]
-    # What the program has set since the import before: a name, a value, and whether only if unset.
-    settings: tuple[tuple[str, str, bool], ...]
-
-
-@dataclass
-class Head:
-    imports: list[LeadingImport] = field(default_factory=list)
-    # Each with its library, and the variables that the program may set before it loads.
-    lazy_parts: list[tuple[str, str, set[str]]] = field(default_factory=list)
-    files: list[str] = field(default_factory=list)
 
 
 class _Opaque:
@@ -62,33 +47,23 @@ class _Function:
     names: Names
 
 
-def read_head(target: str, sources: list[str], task_variables: frozenset[str]) -> Head:
+def read_head(target: str, sources: list[str]) -> None:
     """`sources` are pieces of a function that the program goes on to call."""
-    reader = _Reader(task_variables)
-    path = list(sys.path)
-    with warnings.catch_warnings(action="ignore"):
-        try:
-            reader.read_program(target, sources)
-        except RecursionError:
-            pass
-        finally:
-            sys.path[:] = path
-    reader.head.imports.append(LeadingImport("sys", (), tuple(reader.settings)))
+    reader, path = _Reader(), list(sys.path)
+    with warnings.catch_warnings(action="ignore"), contextlib.suppress(RecursionError):
+        reader.read_program(target, sources)
+    sys.path[:] = path
+    core.update()
     text = "\n".join(reader.texts)
-    settled = {name for entry in reader.head.imports for name, _, _ in entry.settings}
-    written = set(re.findall(r"""environ(?:\[|\.setdefault\()["'](\w+)["'](?:,|\] *=[^=])""", text))
+    written = re.findall(r"""environ(?:\[|\.setdefault\()["'](\w+)["'](?:,|\] *=[^=])""", text)
     for library, part, signs in _LAZY_PARTS:
         if re.search(signs, text):
-            reader.head.lazy_parts.append((library, part, written - settled))
-    return reader.head
+            call("head_lazy_part", library, part, *written)
 
 
 class _Reader:
-    def __init__(self, task_variables: frozenset[str]) -> None:
-        self.head = Head()
+    def __init__(self) -> None:
         self.texts: list[str] = []
-        self.settings: list[tuple[str, str, bool]] = []
-        self._task_variables = task_variables
         self._modules: dict[str, Names] = {}
         self._functions_read: set[int] = set()
         # What comes after a statement that might change an import is read only for its words.
@@ -136,7 +111,7 @@ class _Reader:
         # Reading a pipe would take the program away from the tasks.
         if not file or not os.path.isfile(file) or not os.access(file, os.R_OK):
             return
-        self.head.files.append(file)
+        call("head_file", file)
         if sum(map(len, self.texts)) + os.path.getsize(file) <= _MOST_SOURCE_BYTES:
             # A module's own lines end soon. The script's, after a call of a library, are training.
             passed, self._passes_calls = self._passes_calls, name != "__main__"
@@ -144,13 +119,14 @@ class _Reader:
             self._passes_calls = passed
 
     def _import(self, module: str, members: tuple[str, ...]) -> Any:
-        if places.locate(places.top_level(module)) is None:
+        if core.locate(top_level(module)) is None:
             raise ModuleNotFoundError(module)
-        if not places.is_own(module):
-            if self._certain and not self._stopped and not places.is_standard(module):
-                self.head.imports.append(LeadingImport(module, members, tuple(self.settings)))
-                self.settings = []
-            return _KNOWN_MODULES.get(module, None if places.is_standard(module) else _Opaque())
+        if not core.is_own(module):
+            if top_level(module) in sys.stdlib_module_names:
+                return _KNOWN_MODULES.get(module)
+            if self._certain and not self._stopped:
+                call("head_import", module, *members)
+            return _Opaque()
         parts = module.split(".")
         own = [".".join(parts[: count + 1]) for count in range(len(parts))]
         for name in own + [f"{module}.{member}" for member in members]:
@@ -175,7 +151,7 @@ class _Reader:
         match statement:
             case ast.Import(aliases):
                 for alias in aliases:
-                    module, first = self._import(alias.name, ()), places.top_level(alias.name)
+                    module, first = self._import(alias.name, ()), top_level(alias.name)
                     names[alias.asname or first] = _KNOWN_MODULES.get(alias.asname or first, module)
             case ast.ImportFrom(name, aliases, level):
                 name = resolve_name("." * level + (name or ""), names.get("__package__"))
@@ -193,10 +169,8 @@ class _Reader:
             case ast.With(body=body):
                 self._read(body, names)
             case ast.Try(body, handlers, orelse):
-                self._read(
-                    orelse if self._read(body, names) else handlers[0].body if handlers else [],
-                    names,
-                )
+                handler = handlers[0].body if handlers else []
+                self._read(orelse if self._read(body, names) else handler, names)
             case _:
                 for node in ast.walk(statement):
                     if isinstance(node, ast.Call):
@@ -212,41 +186,35 @@ class _Reader:
             self._set(_value(target.slice, names), value)
 
     def _set(self, name: Any, value: Any, only_if_unset: bool = False) -> None:
-        if isinstance(name, str) and name in self._task_variables and name not in os.environ:
+        if isinstance(name, str) and call("is_unknown", name):
             return
         self._stopped |= not (self._certain and isinstance(name, str) and isinstance(value, str))
         if not self._stopped:
-            self.settings.append((name, value, only_if_unset))
+            call("head_setting", name, value, flag(only_if_unset))
 
-    def _read_call(self, call: ast.Call, names: Names) -> None:
-        function, called = _value(call.func, names), _name_called(call)
+    def _read_call(self, node: ast.Call, names: Names) -> None:
+        function, called = _value(node.func, names), _name_called(node)
         owner = getattr(function, "__self__", None)
-        arguments = [_value(argument, names) for argument in call.args] or [{}]
-        if owner is os.environ and called == "setdefault":
-            self._set(arguments[0], arguments[-1], only_if_unset=True)
+        values = [_value(argument, names) for argument in node.args] or [{}]
+        if owner is os.environ and called in ("pop", "setdefault"):
+            self._set(values[0], values[-1] if called != "pop" else None, only_if_unset=True)
         elif owner is os.environ and called == "update":
-            given = arguments[0] if isinstance(arguments[0], dict) else {None: None}
-            given |= {keyword.arg: _value(keyword.value, names) for keyword in call.keywords}
+            given = values[0] if isinstance(values[0], dict) else {None: None}
+            given |= {keyword.arg: _value(keyword.value, names) for keyword in node.keywords}
             for name, value in given.items():
                 self._set(name, value)
-        elif (
-            owner is sys.path and called in ("append", "insert") and isinstance(arguments[-1], str)
-        ):
-            sys.path.insert(0 if called == "insert" else len(sys.path), arguments[-1])
-            if places.installed_folders(arguments[-1:]):
-                self._set(PATH, "\0".join(places.installed_folders(sys.path)))
+        elif owner is sys.path and called in ("append", "insert") and isinstance(values[-1], str):
+            sys.path.insert(0 if called == "insert" else len(sys.path), values[-1])
+            self._stopped |= bool(call("holds_libraries", values[-1]))
         elif isinstance(function, _Function) and id(function) not in self._functions_read:
             self._functions_read.add(id(function))
             self._read(function.body, dict(function.names))
-        else:
-            self._stopped |= called in _UNSETTLING_CALLS or (
-                owner is os.environ and called == "pop"
-            )
-            self._stopped |= isinstance(function, _Opaque) and not self._passes_calls
+        elif called in _UNSETTLING_CALLS or isinstance(function, _Opaque):
+            self._stopped |= called in _UNSETTLING_CALLS or not self._passes_calls
 
 
-def _name_called(call: ast.Call) -> str | None:
-    return getattr(call.func, "attr", getattr(call.func, "id", None))
+def _name_called(node: ast.Call) -> str | None:
+    return getattr(node.func, "attr", getattr(node.func, "id", None))
 
 
 def _value(expression: ast.expr, names: Names) -> Any:

@@ -5,109 +5,81 @@ import sys
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
-from .graph import MISSING, Graph, Node, Patch
-from .places import top_level
+from . import held
+from .core import call, top_level
 
 
 class Namespaces:
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
-        self._known_names: set[str] = set()
+    def __init__(self) -> None:
+        self._earlier: set[str] = set()
         # Modules that make attributes on demand, and may keep them.
         self._lazy: set[str] = set()
-        # Each module and class, with its library and its attributes when its import ended.
+        # Each module and class, with its module's name and its attributes when that import ended.
         self._snapshots: list[tuple[Any, str, tuple[str, ...], tuple[Any, ...]]] = []
+        for name, module in held.modules.items():
+            self.note_loaded(name, module)
 
-    def begin(self) -> None:
-        self._known_names = set(sys.modules)
-        for node in self._graph.nodes.values():
-            self._take_snapshots(node)
+    def begin_outermost(self) -> None:
+        self._earlier = set(sys.modules)
+        held.borrowed.append({})
 
-    def note_import(self, importer: Node, name: str, module: Any, members: Any) -> None:
-        nodes = self._graph.nodes
-        namespace = _namespace(module)
-        if members:
-            name = namespace.get("__name__", name)
+    def end_outermost(self) -> None:
+        """Adds the modules that the import put straight into `sys.modules`."""
+        for name in sorted(sys.modules.keys() - self._earlier - held.modules.keys()):
+            held.modules[name] = sys.modules[name]
+            call("alias", name)
+
+    def note_import(self, needs: set[str], name: str, module: Any, members: Any) -> None:
+        if members and isinstance(module, ModuleType):
+            name = module.__name__
             for member in members:
-                if (child := nodes.get(f"{name}.{member}")) and child.module is not None:
-                    importer.needs.add(child)
-                elif name in self._lazy and (home := nodes.get(_home(namespace.get(member)))):
-                    importer.needs.add(home)
-        if name in nodes:
-            importer.needs.add(nodes[name])
+                if f"{name}.{member}" in held.modules:
+                    needs.add(f"{name}.{member}")
+                elif name in self._lazy:
+                    needs.add(_home(vars(module).get(member)))
+        needs.add(name)
 
-    def note_loaded(self, node: Node) -> None:
-        if "__getattr__" in _namespace(node.module) or hasattr(type(node.module), "__getattr__"):
-            self._lazy.add(node.name)
-        self._take_snapshots(node)
-
-    def add_aliases(self, root: Node) -> None:
-        """Adds the modules that an import put straight into `sys.modules`."""
-        nodes, origin = self._graph.nodes, root.origin
-        added = sys.modules.keys() - self._known_names
-        self._known_names |= added
-        for name in sorted(added):
-            if name not in nodes or nodes[name].module is None:
-                parent = nodes.get(name.rpartition(".")[0], root)
-                maker = parent if parent.origin is origin else root
-                alias = Node(name, origin, maker, maker.variables, sys.modules[name], {maker})
-                nodes[name] = alias
-                origin.nodes.add(alias)
-                maker.needs.add(alias)
+    def note_loaded(self, name: str, module: Any) -> None:
+        if not issubclass(type(module), ModuleType):
+            return
+        if "__getattr__" in vars(module) or hasattr(type(module), "__getattr__"):
+            self._lazy.add(name)
+        owners: list[Any] = [module]
+        for value in list(vars(module).values()):
+            if type(value) in (FunctionType, BuiltinFunctionType):
+                self._note_borrowed(name, value)
+            elif issubclass(type(value), type):
+                is_own = vars(value).get("__module__") == name
+                owners += [value] * is_own
+                for kind in value.__bases__ if is_own else [value]:
+                    self._note_borrowed(name, kind)
+        for owner in owners:
+            self._snapshots.append((owner, name, tuple(vars(owner)), tuple(vars(owner).values())))
 
     def find_patches(self) -> None:
         """A task must not see what a library that it never imports has done to another."""
-        nodes = self._graph.nodes
-        for owner, library, names, values in self._snapshots:
+        while self._snapshots:
+            owner, module, names, values = self._snapshots.pop()
             namespace = vars(owner)
             if len(namespace) == len(values) and all(map(operator.is_, namespace.values(), values)):
                 continue
             before = dict(zip(names, values, strict=True))
-            is_lazy = not isinstance(owner, type) and namespace.get("__name__") in self._lazy
             for name, new in list(namespace.items()):
-                old = before.get(name, MISSING)
-                if new is old or (maker := nodes.get(_home(new))) is None:
-                    continue
-                if (
-                    is_lazy
-                    if old is MISSING
-                    else top_level(maker.name) != library and callable(old)
-                ):
-                    self._graph.add_patch(maker, Patch(owner, name, old, new))
-        self._snapshots = []
+                old, maker = before.get(name, held.MISSING), _home(new)
+                is_cached = (
+                    old is held.MISSING and module in self._lazy and owner is held.modules[module]
+                )
+                is_patch = callable(old) and top_level(maker) != top_level(module)
+                if new is not old and maker in held.modules and (is_cached or is_patch):
+                    held.add_patch(maker, owner, name, old, new)
 
-    def _take_snapshots(self, node: Node) -> None:
-        if not isinstance(node.module, ModuleType):
-            return
-        owners: list[Any] = [node.module]
-        for value in list(vars(node.module).values()):
-            if type(value) in (FunctionType, BuiltinFunctionType):
-                self._note_borrowed(node, value)
-            elif issubclass(type(value), type):
-                is_own = vars(value).get("__module__") == node.name
-                owners += [value] * is_own
-                for kind in value.__bases__ if is_own else [value]:
-                    self._note_borrowed(node, kind)
-        library = top_level(node.name)
-        for owner in owners:
-            self._snapshots.append(
-                (owner, library, tuple(vars(owner)), tuple(vars(owner).values()))
-            )
-
-    def _note_borrowed(self, node: Node, value: Any) -> None:
-        home = getattr(value, "__module__", None)
+    def _note_borrowed(self, borrower: str, value: Any) -> None:
+        home, name = getattr(value, "__module__", None), value.__name__
         # A program may replace it in any of the packages that pass it on.
-        while isinstance(home, str) and home:
-            lender = self._graph.nodes.get(home)
-            if lender is None or lender.origin.number >= node.origin.number:
-                return
-            if _namespace(lender.module).get(value.__name__) is value:
-                node.origin.borrowed.setdefault((home, value.__name__), (value, []))[1].append(node)
+        while isinstance(home, str) and home in self._earlier and home in held.modules:
+            if getattr(held.modules[home], "__dict__", {}).get(name) is value:
+                held.borrowed[-1].setdefault((home, name), (value, set()))[1].add(borrower)
             home = home.rpartition(".")[0]
-
-
-def _namespace(module: Any) -> dict[str, Any]:
-    return vars(module) if isinstance(module, ModuleType) else {}
 
 
 def _home(value: Any) -> str:

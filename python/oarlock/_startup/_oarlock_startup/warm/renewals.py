@@ -9,8 +9,6 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from .graph import Node
-
 
 def _renew_process_key(module: Any) -> None:
     module.current_process().authkey = os.urandom(32)
@@ -26,7 +24,7 @@ def _renew_sympy(module: Any) -> None:
 
 
 # For the draws that `draws` cannot trace.
-_OF_MODULES: dict[str, Callable[[Any], object]] = {
+OF_MODULES: dict[str, Callable[[Any], object]] = {
     # Its draws only stagger retries. They are made again for the sake of a program's own seed.
     "jax._src.clusters.k8s_cluster": lambda module: module.np.random.rand(5 + 8),
     "multiprocess.process": _renew_process_key,
@@ -54,15 +52,6 @@ _RANKS: dict[tuple[str, str], Callable[[Any], int]] = {
 }
 
 
-def has_renewal(module: str) -> bool:
-    return module in _OF_MODULES
-
-
-def for_module(node: Node) -> Callable[[], object] | None:
-    renew = _OF_MODULES.get(node.name)
-    return (lambda: renew(node.module)) if renew else None
-
-
 def for_reader(variable: str | bytes, frame: FrameType) -> Callable[[], None] | None:
     """`frame` is reading the variable, perhaps on its caller's behalf."""
     if variable not in ("RANK", "LOCAL_RANK"):
@@ -74,10 +63,6 @@ def for_reader(variable: str | bytes, frame: FrameType) -> Callable[[], None] | 
         return None
     module = sys.modules[name]
     return lambda: setattr(module.rank_zero_only, "rank", rank(module))
-
-
-def renew_generator(generator: random.Random) -> None:
-    random.Random.seed(generator)
 
 
 def renew_folder(folder: Any) -> None:

@@ -1,6 +1,5 @@
 """Repeats in a task what an import did, at the moment when the program makes that import."""
 
-import os
 import sys
 import warnings
 from collections.abc import Callable
@@ -11,11 +10,6 @@ from .hooks import IMPORTLIB_FILE
 
 # The file in which the warm interpreter's import statements seem to be.
 STATEMENT_FILE = "<preload>"
-
-
-def write_output(descriptor: int, output: bytes) -> None:
-    while output:
-        output = output[os.write(descriptor, output) :]
 
 
 def extend_list(live: list[Any], before: list[Any]) -> Callable[[], None]:
