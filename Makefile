@@ -48,7 +48,7 @@ fuzz: .venv/dev.stamp
 	mkdir -p build/fuzz/corpus
 	cd build/fuzz && ./fuzz_parsers -seed=1 -max_total_time=$(FUZZ_SECONDS) -print_final_stats=1 -verbosity=0 corpus
 
-test-slow: test-cpp install framework-data old-frameworks fuzz test-installs
+test-slow: test-cpp install framework-data old-frameworks head-libraries fuzz test-installs
 	OARLOCK_TEST_BINARY=build/dev/oarlock $(ISOLATED) $(BIN)/pytest --numprocesses 2 $(SANITIZED_TESTS)
 	cmake --preset thread -DPython_EXECUTABLE=$(BIN)/python
 	cmake --build --preset thread
@@ -75,7 +75,7 @@ format: .venv/dev.stamp
 	@$(BIN)/clang-format -i $(CXX_FILES)
 
 # `make bench BENCH=launch` runs one area.
-bench: .venv/bench.stamp install framework-data
+bench: .venv/bench.stamp install framework-data head-libraries
 	$(ISOLATED) $(BIN)/python bench $(BENCH)
 
 # Python 3.12 builds the stable-ABI wheel, which serves every later Python.

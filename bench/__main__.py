@@ -16,6 +16,7 @@ import history
 import jobs
 import launch
 import page
+import script_heads
 import simulation
 import states
 import trainer
@@ -26,6 +27,7 @@ from harness import describe_machine, format_table
 AREAS = {
     "launch": launch,
     "finetune": finetune,
+    "heads": script_heads,
     "goodput": goodput,
     "chaos": chaos,
     "checkpoints": checkpoints,

@@ -3,18 +3,27 @@
 MODEL := all-MiniLM-L6-v2
 MODEL_FILES := config.json model.safetensors tokenizer.json tokenizer_config.json
 
-.PHONY: framework-data old-frameworks
+.PHONY: framework-data old-frameworks head-libraries
 
 framework-data: .venv/models/$(MODEL).stamp
 
 old-frameworks: .venv/old/mxnet.stamp .venv/old/estimator.stamp
+
+head-libraries: .venv/heads.stamp
 
 .venv/models/$(MODEL).stamp: | .venv/dev.stamp
 	$(BIN)/python -m huggingface_hub.cli.hf download sentence-transformers/$(MODEL) $(MODEL_FILES) \
 		--local-dir $(basename $@)
 	touch $@
 
-.venv/old/%.stamp: examples/frameworks/requirements-%.txt | .venv/dev.stamp
+define make-environment
 	$(BIN)/python -m venv --clear $(basename $@)
 	$(basename $@)/bin/pip install --quiet --requirement $<
 	touch $@
+endef
+
+.venv/old/%.stamp: examples/frameworks/requirements-%.txt | .venv/dev.stamp
+	$(make-environment)
+
+.venv/heads.stamp: bench/heads/requirements.txt | .venv/dev.stamp
+	$(make-environment)

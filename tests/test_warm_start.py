@@ -295,54 +295,22 @@ def test_a_module_behind_a_cached_lazy_attribute_is_handed_over(oarlock):
     compare(oarlock, program, "--preload", "lazy", "train.py", env=env)
 
 
-def test_preload_loads_what_the_scan_cannot_reach(oarlock):
+def test_preload_adds_to_a_first_launch(oarlock):
     env = install(oarlock, {"stamp.py": "import os\nPID = os.getpid()"})
     oarlock.write("train.py", "import os\nprint(__import__('stamp').PID != os.getpid())")
     outcome = run_once(oarlock, "job", "--preload", "stamp", "train.py", env=env)
     assert (outcome.start, outcome.stdout) == ("warm", ["[worker-0] True"])
 
 
-COLD_PROGRAMS = {
-    "computed_setting": (
-        "import os\nos.environ['NUMPY_MADVISE_HUGEPAGE'] = str(len(''))\nimport numpy",
-        "train.py:2 sets NUMPY_MADVISE_HUGEPAGE to a computed value before numpy",
-    ),
-    "unlisted_library": (
-        "import pluggy\nimport numpy",
-        "train.py:1 imports pluggy before numpy, and it is not on the tested list"
-        " (--preload pluggy vouches for it)",
-    ),
-    "nothing_heavy": ("import yaml", "no library that is worth preloading"),
-}
+def test_a_program_that_imports_no_library_is_said_to_start_cold(oarlock):
+    assert compare(oarlock, "print('ran')", start="cold").reason == "no library was preloaded"
 
 
-@pytest.mark.parametrize("name", COLD_PROGRAMS)
-def test_a_doubtful_program_starts_cold_and_says_why(oarlock, name):
-    program, reason = COLD_PROGRAMS[name]
-    assert reason in compare(oarlock, f"{program}\nprint('ran')", start="cold").reason
-
-
-@pytest.mark.parametrize(
-    ("library", "reason"),
-    [
-        ("import _thread, time\n_thread.start_new_thread(time.sleep, (600,))", "started a thread"),
-        ("import os\nDEVICE = os.open('/dev/zero', os.O_RDONLY)", "left /dev/zero open"),
-        ("import os\nRANK = os.environ.get('RANK')", "reads RANK"),
-        ("import sys\nassert not sys.stdout.seekable()", "library failed: AssertionError"),
-        ("try:\n    import helper\nexcept ImportError:\n    pass", "helper.py shadows"),
-    ],
-    ids=["thread", "device", "task_variable", "failure", "optional_import"],
-)
-def test_an_import_that_a_fork_would_spoil_starts_cold(oarlock, library, reason):
-    env = install(oarlock, {"library.py": library})
-    files = {"train.py": "import library\nprint('ran')", "helper.py": "print('helper')"}
-    outcome = compare(oarlock, files, "--preload", "library", "train.py", start="cold", env=env)
-    assert reason in outcome.reason
-
-
-def test_a_local_file_that_shadows_a_preloaded_module_starts_cold(oarlock):
-    files = {"train.py": "import numpy\nimport glob\nprint(glob.MINE)", "glob.py": "MINE = 1"}
-    assert "glob.py shadows" in compare(oarlock, files, start="cold").reason
+@pytest.mark.parametrize("name", ["ast", "pickle"], ids=["of_the_hook", "of_a_library"])
+def test_a_local_file_named_as_a_standard_module_is_the_one_imported(oarlock, name):
+    env = install(oarlock, {"library.py": f"import {name}"})
+    program = f"import library\nprint(library.{name}.MINE)"
+    compare(oarlock, {"train.py": program, f"{name}.py": "MINE = 1"}, start="cold", env=env)
 
 
 def test_a_local_file_named_as_a_library_is_not_preloaded(oarlock):

@@ -1,10 +1,12 @@
-"""The warm and cold comparison for each library on the tested list."""
+"""The warm and cold comparison for the libraries that training scripts import."""
 
 import json
 import sys
+from pathlib import Path
 
 import pytest
 
+from support.launcher import EXAMPLES
 from warm_comparison import compare, install, run_once
 
 
@@ -54,7 +56,7 @@ def test_matplotlib_with_a_backend_chosen_between_its_imports(oarlock):
     """
     # The first import on a machine builds a font cache, and may say so.
     oarlock.spawn(sys.executable, "-c", "import matplotlib.pyplot").wait()
-    assert compare(oarlock, program).reason == "preloaded matplotlib, numpy"
+    assert compare(oarlock, program).preloaded == ["matplotlib"]
 
 
 def test_distributed_training_with_loader_workers(oarlock):
@@ -119,35 +121,25 @@ def test_a_threaded_operation_at_import_runs_after_the_fork(oarlock):
     assert outcome.stdout[0].startswith("[worker-0] 2 ")
 
 
-def test_an_interpreter_whose_thread_pool_has_started_is_not_forked(oarlock):
+def test_a_library_that_starts_torchs_thread_pool_is_imported_in_each_task(oarlock):
     env = install(oarlock, {"eager.py": "import torch\n(torch.ones(2**22) * 2).sum()"})
     oarlock.write("train.py", "import eager, torch\nprint((torch.ones(2**22) * 2).sum().item())")
-    arguments = "--preload", "eager", "train.py"
-    outcome = run_once(oarlock, "job", *arguments, env=env | {"OMP_NUM_THREADS": "2"})
-    assert (outcome.start, outcome.stdout) == ("cold", ["[worker-0] 8388608.0"])
-    assert "started a thread" in outcome.reason
+    outcome = run_once(oarlock, "job", "train.py", env=env | {"OMP_NUM_THREADS": "2"})
+    assert (outcome.preloaded, outcome.stdout) == (["torch"], ["[worker-0] 8388608.0"])
 
 
-@pytest.mark.parametrize(
-    ("setting", "reason"),
-    [
-        ('os.environ["TORCHDYNAMO_VERBOSE"] = "1"', "it reads TORCHDYNAMO_VERBOSE"),
-        ('os.environ["torchdynamo_verbose".upper()] = "1"', "the program may change any variable"),
-    ],
-    ids=["literal", "computed"],
-)
-def test_a_lazy_part_sees_a_setting_made_after_the_import(oarlock, setting, reason):
+@pytest.mark.parametrize("name", ['"TORCHDYNAMO_VERBOSE"', '"torchdynamo_verbose".upper()'])
+def test_a_lazy_part_sees_a_setting_made_after_the_import(oarlock, name):
     program = f"""
         import os, torch
         torch.manual_seed(0)
-        {setting}
+        os.environ[{name}] = "1"
         torch.optim.SGD([torch.ones(1)])
         print(torch._dynamo.config.verbose)
     """
     oarlock.write("train.py", program)
     outcome = run_once(oarlock, "job", "train.py")
     assert (outcome.start, outcome.stdout) == ("warm", ["[worker-0] True"])
-    assert outcome.reason.startswith(f"preloaded torch; torch._dynamo not preloaded: {reason}")
 
 
 def test_preload_can_name_a_lazy_part(oarlock):
@@ -158,7 +150,7 @@ def test_preload_can_name_a_lazy_part(oarlock):
     """
     oarlock.write("train.py", program)
     outcome = run_once(oarlock, "job", "--preload", "torch._dynamo", "train.py")
-    assert (outcome.start, outcome.stdout) == ("warm", ["[worker-0] True 0.001"])
+    assert (outcome.preloaded, outcome.stdout) == (["torch._dynamo"], ["[worker-0] False 0.001"])
 
 
 def test_unseeded_draws_differ_between_ranks(oarlock):
@@ -243,3 +235,66 @@ def test_lightning_and_hugging_face(oarlock, lightning):
         "[worker-0] only rank 0 of Lightning",
         "[worker-0] only rank 0 of TorchMetrics",
     ]
+
+
+def test_datasets_peft_hydra_and_wandb(oarlock):
+    program = """
+        import os, sqlite3, time, warnings
+        os.environ["TORCH_CPP_LOG_LEVEL"] = "ERROR"
+        import datasets, hydra, numpy, torch, wandb
+        import torch.distributed as dist
+        from peft import LoraConfig, get_peft_model
+
+        datasets.disable_progress_bars()
+        datasets.logging.set_verbosity_error()
+        dist.init_process_group("gloo")
+        rank = dist.get_rank()
+        print(warnings.filters)
+        torch.manual_seed(rank)
+        layer = hydra.utils.instantiate({"_target_": "torch.nn.Linear"}, 2, 2)
+        model = get_peft_model(torch.nn.Sequential(layer), LoraConfig(r=1, target_modules=["0"]))
+        print([weight.tolist() for weight in model.parameters()])
+
+        folder = os.environ["OARLOCK_JOB"]
+        if rank == 0:
+            datasets.Dataset.from_dict({"row": list(range(8))}).save_to_disk(folder)
+        dist.barrier()
+        # This cannot be pickled, so `map` names its cache file from a generator made at import.
+        lookup = sqlite3.connect(":memory:")
+        mine = datasets.load_from_disk(folder).shard(2, rank, contiguous=True)
+        for turn in range(2):
+            if turn == rank:
+                mine = mine.map(lambda row: {"changes": lookup.total_changes})
+            dist.barrier()
+        print("rows", list(mine["row"]))
+
+        # wandb's folder for pictures, made at import, must outlast the other rank.
+        pids = [None, None]
+        dist.all_gather_object(pids, os.getpid())
+        dist.destroy_process_group()
+        while rank == 0 and os.path.exists(f"/proc/{pids[1]}"):
+            time.sleep(0.05)
+        print(wandb.Image(numpy.zeros((4, 4, 3), numpy.uint8)).image.size)
+    """
+    outcome = compare(oarlock, program, "-w", 2, "train.py", timeout=300)
+    assert {"datasets", "hydra", "peft", "wandb"} < set(outcome.preloaded)
+    assert [line for line in outcome.stdout if "] rows " in line] == [
+        "[worker-0] rows [0, 1, 2, 3]",
+        "[worker-1] rows [4, 5, 6, 7]",
+    ]
+
+
+def test_the_fine_tuning_example_recovers_warm_to_the_same_losses(oarlock):
+    model = Path(sys.prefix, "models/all-MiniLM-L6-v2")
+
+    def losses(name, *overrides):
+        options = "--name", name, "--nproc-per-node", 2, "--max-restarts", 1, "--keep-warm"
+        settings = f"model.name={model}", "train.steps=30", f"train.checkpoint={name}.pt"
+        command = *options, "1m" if overrides else "0s", EXAMPLES / "finetune/train.py", *settings
+        result = oarlock.run(*command, *overrides, env={"HF_HUB_OFFLINE": "1"}, timeout=300)
+        return [line for line in result.lines("worker-0") if "loss" in line]
+
+    broken, whole = losses("broken", "train.kill_at_step=25"), losses("whole")
+    assert (len(whole), broken) == (3, whole)
+    _, restart = oarlock.describe("broken")["attempts"]
+    assert {"datasets", "hydra", "peft", "transformers", "wandb"} < set(restart["preloaded"])

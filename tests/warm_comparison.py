@@ -13,6 +13,7 @@ TASK_LINE = re.compile(r"^\[[a-z]+-\d+\] .*$", re.MULTILINE)
 class Outcome:
     start: str
     reason: str
+    preloaded: list[str]
     stdout: list[str]
     stderr: list[str]
 
@@ -26,9 +27,8 @@ def task_lines(text):
 def run_once(oarlock, name, *arguments, **options):
     result = oarlock.run("--name", name, *arguments, **options)
     job = oarlock.describe(name)
-    return Outcome(
-        job["start"], job["start_reason"], task_lines(result.stdout), task_lines(result.stderr)
-    )
+    streams = task_lines(result.stdout), task_lines(result.stderr)
+    return Outcome(job["start"], job["start_reason"], job["preloaded"], *streams)
 
 
 def logged_lines(oarlock, name):

@@ -12,6 +12,8 @@ enum class Event : char {
   read_working_folder = 'w',
   looked_at_file = 'f',
   made_file = 'm',
+  /// Memory that can be written and that forks share, as that of a lock between processes is.
+  shared_memory = 's',
 };
 
 }  // namespace oarlock::probe

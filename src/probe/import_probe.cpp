@@ -7,6 +7,7 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <link.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -129,9 +130,19 @@ OARLOCK_WATCH(int, __xstat64, (int version, const char* path, void* found),
 OARLOCK_WATCH(int, open64, (const char* path, int flags, mode_t mode),
               note((flags & O_CREAT) != 0 ? Event::made_file : Event::looked_at_file, path), path,
               flags, mode)
+OARLOCK_WATCH(void*, sem_open, (const char* name, int flags, mode_t mode, unsigned value),
+              note(Event::shared_memory), name, flags, mode, value)
 // NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
 
-// Not passed on, since finding the next function may itself need the allocator that is asking.
+// These two are not passed on, since finding the next function may itself need the allocator that
+// is asking.
+OARLOCK_EXPORTED void* watched_mmap(void* address, size_t size, int access, int flags, int file,
+                                    off_t offset) asm("mmap64");
+void* watched_mmap(void* address, size_t size, int access, int flags, int file, off_t offset) {
+  if ((flags & MAP_SHARED) != 0 && (access & PROT_WRITE) != 0) note(Event::shared_memory);
+  return mmap(address, size, access, flags, file, offset);
+}
+
 OARLOCK_EXPORTED char* watched_getenv(const char* name) asm("getenv");
 char* watched_getenv(const char* name) {
   note(Event::read_variable, name);

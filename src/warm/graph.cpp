@@ -77,6 +77,17 @@ std::map<size_t, std::string> Graph::with_dependents(std::map<size_t, std::strin
   return culprits;
 }
 
+std::optional<std::string> Graph::settings_seen_by(const Module& module, const Names& names) const {
+  for (const auto& name : names) {
+    if (!name.starts_with(settings_variable)) continue;
+    const std::string changed = name.substr(settings_variable.size()) + ".";
+    for (const size_t needed : module.needs) {
+      if ((modules[needed].name + ".").starts_with(changed)) return name;
+    }
+  }
+  return std::nullopt;
+}
+
 std::vector<Conflict> Graph::readers_of(const Names& names, const Part& part, bool strict) const {
   Names ordinary = names;
   std::erase_if(ordinary, [&](const std::string& name) {
@@ -91,6 +102,8 @@ std::vector<Conflict> Graph::readers_of(const Names& names, const Part& part, bo
         names, [&](const std::string& name) { return module.variables_read.contains(name); });
     if (read != names.end()) {
       named.push_back({index, "reads " + shown_variable(*read), {*read}});
+    } else if (const auto seen = strict ? settings_seen_by(module, names) : std::nullopt) {
+      named.push_back({index, "can read the " + seen->substr(1), {*seen}});
     } else if (module.can_read_any_variable && !ordinary.empty()) {
       possible.push_back({index, "can read " + *ordinary.begin(), ordinary});
     }

@@ -81,8 +81,10 @@ struct Graph {
   /// The culprits and all that need them, each with the reason of its culprit.
   std::map<size_t, std::string> with_dependents(std::map<size_t, std::string> culprits) const;
 
-  /// The part's modules that read any of these variables. Only if `strict` does one that can read
-  /// any variable depend on them all.
+  /// The one of these variables that stands for the settings of a module which this one imports.
+  std::optional<std::string> settings_seen_by(const Module& module, const Names& names) const;
+  /// The part's modules that read any of these variables. Only if `strict` does one count that may
+  /// have: one that can read any variable, or the settings of another module.
   std::vector<Conflict> readers_of(const Names& names, const Part& part, bool strict) const;
   /// The same for the variables that are not as they were when the part was imported.
   std::vector<Conflict> conflicts(const Variables& variables, const Part& part, bool strict) const;

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "os/files.hpp"
 #include "os/process.hpp"
 
 namespace oarlock::warm {
@@ -22,7 +23,8 @@ std::vector<std::pair<std::string, std::string>> open_files() {
 }  // namespace
 
 void Hazards::add(size_t module, const std::string& cause, std::string_view advice) {
-  exclude(module, fmt::format("importing {} {}; {}", graph_.modules[module].name, cause, advice));
+  // A later finding is the more telling: an import that failed may have done so for lack of a rank.
+  found_[module] = fmt::format("importing {} {}; {}", graph_.modules[module].name, cause, advice);
 }
 
 void Hazards::add_library(size_t module, const std::string& cause) {
@@ -61,6 +63,13 @@ void Hazards::settle() {
     // The allocator that pyarrow bundles turns its background thread off in a forked child.
     if (module && name && name != "jemalloc_bg_thd\n") {
       add_library(*module, "starts a thread, which a fork would lose");
+    }
+  }
+  // A library may make a lock only to learn whether it can.
+  if (!with_shared_memory_.empty() &&
+      os::read_file("/proc/self/maps").find(" rw-s ") != std::string::npos) {
+    for (const size_t module : with_shared_memory_) {
+      add(module, "maps memory, which every task would share");
     }
   }
   std::erase_if(made_, [&](const auto& at) { return !with_exit_handlers_.contains(at.second); });

@@ -23,7 +23,9 @@ class Hazards {
   void note_file_made(size_t module, const std::string& path) { made_.emplace(path, module); }
   void note_temporary(size_t module, const std::string& path) { temporary_[path] = module; }
   void note_exit_handler(size_t module) { with_exit_handlers_.insert(module); }
-  /// Adds the descriptors, threads and files that are still there now that the imports are over.
+  void note_shared_memory(size_t module) { with_shared_memory_.insert(module); }
+  /// Adds the descriptors, threads, memory and files that are still there now that the imports are
+  /// over.
   void settle();
   void remove_temporary_files() const;
 
@@ -35,6 +37,7 @@ class Hazards {
   std::map<std::string, size_t> made_;
   std::map<std::string, size_t> temporary_;
   std::set<size_t> with_exit_handlers_;
+  std::set<size_t> with_shared_memory_;
 };
 
 }  // namespace oarlock::warm

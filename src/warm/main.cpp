@@ -221,6 +221,7 @@ const std::unordered_map<std::string, std::function<Words(Given)>>& calls() {
 
     {"begin_task", begin_task},
     {"is_of_interest", [](Given g) { return yes_if(state->handover.value().holds(g[0]) || state->record.value().wants_import()); }},
+    {"changed_by_program", with_no_answer([](Given g) { for (const auto& module : g) state->process.note_changed_by_program(module); })},
     {"begin_import", with_no_answer([](Given g) { state->record.value().begin(g[0], !g[1].empty(), state->handover.value().holds(g[0])); })},
     {"end_import", with_no_answer([](Given g) { state->record.value().end(!g[0].empty()); })},
     {"next_part", next_part},

@@ -84,6 +84,9 @@ void Observer::note_changes() {
         graph_.effects.push_back({stack_.back(), Effect::Kind::variable, assignment(text, value)});
         break;
       }
+      case probe::Event::shared_memory:
+        hazards_.note_shared_memory(stack_.back());
+        break;
       case probe::Event::looked_at_file:
       case probe::Event::made_file:
         note_file(stack_.back(), text, event == probe::Event::made_file);

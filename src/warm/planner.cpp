@@ -185,8 +185,10 @@ void Planner::judge(const Planned& step) {
     unknown.insert(import.secrets.begin(), import.secrets.end());
     const bool strict = step.recorded != nullptr && step.recorded->by_statement;
     for (const auto& conflict : graph_.readers_of(unknown, whole, strict)) {
-      hazards_.add(conflict.module, conflict.cause + ", which is not known ahead of each task",
-                   "set that with --env, or after the import");
+      const bool is_variable = !conflict.variables.begin()->starts_with('/');
+      hazards_.add(conflict.module, conflict.cause + ", which only the task can know",
+                   is_variable ? "set that with --env, or after the import"
+                               : "change that after the import");
     }
     Names unsettled = step.lazy != nullptr ? step.lazy->written : Names();
     for (const auto& leading : head_.imports) {

@@ -50,6 +50,9 @@ Variables ProcessState::variables() const {
   variables[arguments_variable] = arguments_;
   std::string& path = variables[path_variable];
   for (const auto& folder : library_folders_) path += folder + separator;
+  for (const auto& module : changed_modules_) {
+    variables[std::string(settings_variable) + module] = wire::unrecorded_value;
+  }
   return variables;
 }
 

@@ -16,6 +16,9 @@ using Names = std::set<std::string>;
 constexpr const char* folder_variable = "/folder";
 constexpr const char* arguments_variable = "/arguments";
 constexpr const char* path_variable = "/path";
+/// With a module's name after it, stands for whatever the program has set in that module. A warm
+/// interpreter cannot set the same, so this has no value there.
+constexpr std::string_view settings_variable = "/settings of ";
 constexpr char separator = '\x1f';
 
 /// What an import can depend on in this process.
@@ -27,6 +30,7 @@ class ProcessState {
 
   /// Only the interpreter can see these.
   void update(std::string arguments, std::span<const std::string> search_path);
+  void note_changed_by_program(const std::string& module) { changed_modules_.insert(module); }
 
   /// Of the search path they hold only the folders of installed libraries.
   Variables variables() const;
@@ -43,6 +47,7 @@ class ProcessState {
   Names standard_modules_;
   std::map<std::string, bool> holds_libraries_;
   std::string arguments_;
+  Names changed_modules_;
   std::vector<std::string> search_path_;
   std::vector<std::string> library_folders_;
 };

@@ -5,6 +5,7 @@ import ctypes
 import functools
 import os
 import random
+import signal
 import sys
 import tempfile
 import weakref
@@ -14,6 +15,8 @@ from typing import Any
 from . import held, renewals
 from .core import call
 from .draws import renewals_of
+
+_PROGRAMS_SIGNALS = signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2
 
 
 class Hazards:
@@ -89,7 +92,8 @@ class Hazards:
 
     def _note_folder(self, _: None, folder: Any, *arguments: Any, **options: Any) -> None:
         if folder.__class__ is tempfile.TemporaryDirectory:
-            folder._made_with, folder.__class__ = (arguments, options), _WatchedFolder
+            vars(folder)["_made_with"] = arguments, options
+            folder.__class__ = _WatchedFolder
             self._folders.append((self._current(), folder))
 
 
@@ -106,6 +110,7 @@ def _shared_state() -> dict[str, object]:
         "uses the generator of `random`": random.getstate(),
         "changes the working folder": os.readlink("/proc/self/cwd"),
         "replaces a standard stream": (id(sys.stdout), id(sys.stderr)),
+        "handles a signal": [*map(signal.getsignal, _PROGRAMS_SIGNALS)],
     }
     if logging := _loaded("logging"):
         state["configures the root logger"] = list(logging.root.handlers), logging.root.level

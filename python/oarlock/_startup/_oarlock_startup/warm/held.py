@@ -11,8 +11,8 @@ MISSING: Any = object()
 modules: dict[str, Any] = {}
 # Where each top-level module was found.
 places: dict[str, str | None] = {}
-# For each outermost import, the functions and classes of earlier modules that its own modules keep
-# a reference to: by the lender and the name, the object and the borrowers.
+# For each outermost import, the functions and classes of other modules that its own keep a
+# reference to: by the lender and the name, the object and the borrowers.
 borrowed: list[dict[tuple[str, str], tuple[Any, set[str]]]] = []
 effects: list[Callable[[], object]] = []
 _patches: list[tuple[Any, str, Any, Any]] = []

@@ -69,6 +69,10 @@ def _serve(
             observer.preload()
         sys.path[:] = path
         core.update()
+        # The program's folders may appear, or be found from another place, only once it runs.
+        for entry in list(sys.path_importer_cache):
+            if not call("is_installed", f"{entry}/"):
+                del sys.path_importer_cache[entry]
         # A task's collections then skip the preloaded objects, and so do not copy their pages.
         gc.freeze()
         call("answer")

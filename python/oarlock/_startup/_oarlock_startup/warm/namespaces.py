@@ -16,6 +16,8 @@ class Namespaces:
         self._lazy: set[str] = set()
         # Each module and class, with its module's name and its attributes when that import ended.
         self._snapshots: list[tuple[Any, str, tuple[str, ...], tuple[Any, ...]]] = []
+        # The same of each top-level package, as of the last of its own modules.
+        self._packages: dict[str, dict[str, Any]] = {}
         for name, module in held.modules.items():
             self.note_loaded(name, module)
 
@@ -36,7 +38,7 @@ class Namespaces:
                 if f"{name}.{member}" in held.modules:
                     needs.add(f"{name}.{member}")
                 elif name in self._lazy:
-                    needs.add(_home(vars(module).get(member)))
+                    needs.add(home_of(vars(module).get(member)))
         needs.add(name)
 
     def note_loaded(self, name: str, module: Any) -> None:
@@ -44,6 +46,10 @@ class Namespaces:
             return
         if "__getattr__" in vars(module) or hasattr(type(module), "__getattr__"):
             self._lazy.add(name)
+        if name == top_level(name):
+            self._packages[name] = dict(vars(module))
+        elif top_level(name) in self._earlier and top_level(name) in self._packages:
+            self._note_own_patches(name, top_level(name))
         owners: list[Any] = [module]
         for value in list(vars(module).values()):
             if type(value) in (FunctionType, BuiltinFunctionType):
@@ -65,7 +71,7 @@ class Namespaces:
                 continue
             before = dict(zip(names, values, strict=True))
             for name, new in list(namespace.items()):
-                old, maker = before.get(name, held.MISSING), _home(new)
+                old, maker = before.get(name, held.MISSING), home_of(new)
                 is_cached = (
                     old is held.MISSING and module in self._lazy and owner is held.modules[module]
                 )
@@ -73,16 +79,31 @@ class Namespaces:
                 if new is not old and maker in held.modules and (is_cached or is_patch):
                     held.add_patch(maker, owner, name, old, new)
 
+    def _note_own_patches(self, module: str, package: str) -> None:
+        """A part that loads later may wrap its package's functions, as `torch._dynamo` does."""
+        owner, before = held.modules[package], self._packages[package]
+        if all(map(operator.is_, vars(owner).values(), before.values())):
+            return
+        self._packages[package] = dict(vars(owner))
+        for name, old in before.items():
+            new = vars(owner).get(name, old)
+            if new is not old and callable(old) and top_level(home_of(new)) == package:
+                held.add_patch(module, owner, name, old, new)
+
     def _note_borrowed(self, borrower: str, value: Any) -> None:
         home, name = getattr(value, "__module__", None), value.__name__
         # A program may replace it in any of the packages that pass it on.
-        while isinstance(home, str) and home in self._earlier and home in held.modules:
-            if getattr(held.modules[home], "__dict__", {}).get(name) is value:
+        while isinstance(home, str) and home and self._can_be_reached_first(home, borrower):
+            if getattr(sys.modules.get(home), "__dict__", {}).get(name) is value:
                 held.borrowed[-1].setdefault((home, name), (value, set()))[1].add(borrower)
             home = home.rpartition(".")[0]
 
+    def _can_be_reached_first(self, lender: str, borrower: str) -> bool:
+        """A library's own modules that load together are taken together."""
+        return lender in self._earlier or top_level(lender) != top_level(borrower)
 
-def _home(value: Any) -> str:
+
+def home_of(value: Any) -> str:
     """The module that defines a function or a class. A wrapper's `__module__` is not its own."""
     if type(value) is FunctionType:
         return str(value.__globals__.get("__name__"))

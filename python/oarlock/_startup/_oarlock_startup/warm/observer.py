@@ -100,9 +100,13 @@ class _Observer:
                 call("read", os.fsdecode(name))
             return get_item(variables, name)
 
-        def read_any_variable(variables: object) -> Any:
+        def read_any_variable(variables: object) -> object:
             call("read", "")
             return iterate(variables)
+
+        def show_warning(shown: warnings.WarningMessage) -> None:
+            if stack:
+                held.add_effect(warn_again(shown))
 
         class Arguments(list[str]):
             def __getitem__(self, index: Any) -> Any:
@@ -122,11 +126,7 @@ class _Observer:
             (environ, "__getitem__", read_variable),
             (environ, "__iter__", read_any_variable),
             (sys, "argv", Arguments(sys.argv)),
-            (
-                warnings,
-                "_showwarnmsg_impl",
-                lambda shown: stack and held.add_effect(warn_again(shown)),
-            ),
+            (warnings, "_showwarnmsg_impl", show_warning),
         ]
 
     def _enter(self, name: str) -> Callable[[BaseException | None], None]:

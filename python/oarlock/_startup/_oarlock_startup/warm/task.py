@@ -10,9 +10,10 @@ from collections.abc import Callable
 from importlib import _bootstrap
 from typing import Any
 
-from . import core, held
+from . import core, held, settings
 from .core import call, flag, top_level
 from .hooks import part_of_importlib
+from .namespaces import home_of
 from .replay import importing_frame
 
 _IMPORT_INSTRUCTIONS = {opcode.opmap["IMPORT_NAME"], opcode.opmap["IMPORT_FROM"]}
@@ -29,6 +30,7 @@ def become_task(variables: list[str], on_import: Callable[[], None]) -> None:
     call("begin_task")
     atexit.register(lambda: call("exit", flag(not hasattr(sys, "last_value"))))
     load = _bootstrap._find_and_load  # type: ignore[attr-defined]
+    under_way: list[str] = []
 
     @part_of_importlib
     def find_and_load(name: str, import_: Any) -> Any:
@@ -37,13 +39,22 @@ def become_task(variables: list[str], on_import: Callable[[], None]) -> None:
         core.update()
         if core.is_own(name):
             return load(name, import_)
-        call("begin_import", name, flag(_is_by_statement()))
+        is_by_statement, is_outermost = _is_by_statement(), not under_way
+        if is_outermost:
+            settings.note_changes()
+        call("begin_import", name, flag(is_by_statement))
+        under_way.append(name)
         try:
             _take(name)
             on_import()
             return load(name, import_)
         finally:
+            under_way.remove(name)
             call("end_import", flag(name in sys.modules))
+            if is_outermost and is_by_statement:
+                settings.watch(name)
+            if not under_way:
+                settings.remember()
 
     _bootstrap._find_and_load = find_and_load  # type: ignore[attr-defined]
 
@@ -76,7 +87,9 @@ def _run_effect(number: str) -> None:
 def _conflict(modules: dict[str, Any], number: int, doubtful: list[str]) -> tuple[str, str] | None:
     """A module that the task must not take, and why."""
     for (lender, name), (value, borrowers) in held.borrowed[number].items():
-        if getattr(sys.modules.get(lender), "__dict__", {}).get(name, value) is not value:
+        now = getattr(sys.modules.get(lender), "__dict__", {}).get(name, value)
+        # One library's patch of another came about in the warm interpreter too.
+        if now is not value and home_of(now) not in held.modules:
             for module in borrowers.intersection(modules):
                 return module, f"uses {lender}.{name}, which the program replaced"
     others = [name for name in doubtful if core.locate(name) != held.places.get(name)]
@@ -110,7 +123,7 @@ class _Input(io.FileIO):
         call("end_start_up")
         return super().readall()
 
-    def readinto(self, buffer: Any) -> int | None:  # type: ignore[override]
+    def readinto(self, buffer: Any) -> int | None:
         call("end_start_up")
         return super().readinto(buffer)
 

@@ -1,0 +1,1 @@
+from .models import tiny_vit
