@@ -64,6 +64,17 @@ def test_a_watched_module_keeps_its_own_loader(oarlock):
     assert result.lines("worker-0") == ["SourceFileLoader True"]
 
 
+def test_a_watched_module_may_take_a_preloaded_one_while_it_is_imported(oarlock):
+    library = "import os, helper\nos.getenv('RANK')\nclass DistributedDataParallel: ..."
+    files = {"torch/__init__.py": STAND_IN_TORCH, "torch/nn/parallel/distributed.py": library}
+    env = install(oarlock, files | {"helper.py": ""})
+    program = """
+        from torch.nn.parallel.distributed import DistributedDataParallel
+        print(hasattr(DistributedDataParallel, "__del__"))
+    """
+    assert compare(oarlock, program, env=env).stdout == ["[worker-0] True"]
+
+
 def test_a_forked_childs_exception_is_not_the_tasks(oarlock):
     program = """
         import numpy, os

@@ -90,9 +90,10 @@ std::optional<std::string> Graph::settings_seen_by(const Module& module, const N
 
 std::vector<Conflict> Graph::readers_of(const Names& names, const Part& part, bool strict) const {
   Names ordinary = names;
+  // A name with an underscore first is one library's note to itself, which no other looks for.
   std::erase_if(ordinary, [&](const std::string& name) {
-    return !strict || name.starts_with('/') || task_variables.contains(name) ||
-           imports[part.import].secrets.contains(name);
+    return !strict || name.starts_with('/') || name.starts_with('_') ||
+           task_variables.contains(name) || imports[part.import].secrets.contains(name);
   });
   std::vector<Conflict> named;
   std::vector<Conflict> possible;

@@ -12,4 +12,4 @@ from torch.utils.data import DataLoader
 
 from ending import finish
 
-app.run(lambda _: finish(jax.device_count()))
+finish(jax.device_count())

@@ -28,7 +28,9 @@ class ImportWatch:
     def notice_loaded_modules(self) -> None:
         """For modules that entered `sys.modules` without passing this finder."""
         for name in [name for name in self._waiting if name in sys.modules]:
-            self.notice(name)
+            # One that is still being imported has passed it, and is noticed when it ends.
+            if not getattr(getattr(sys.modules[name], "__spec__", None), "_initializing", False):
+                self.notice(name)
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None

@@ -40,7 +40,9 @@ def hide() -> None:
     for owner, name, old, _ in reversed(_patches):
         _set(owner, name, old)
     for name in modules:
-        sys.modules.pop(name, None)
+        # Cython's extensions share types through these, whichever of them is imported first.
+        if not name.startswith(("_cython_", "cython_runtime")):
+            sys.modules.pop(name, None)
 
 
 def _set(owner: Any, name: str, value: Any) -> None:

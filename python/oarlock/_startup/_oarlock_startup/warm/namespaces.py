@@ -92,6 +92,9 @@ class Namespaces:
 
     def _note_borrowed(self, borrower: str, value: Any) -> None:
         home, name = getattr(value, "__module__", None), value.__name__
+        # The observer's stand-ins only pass calls on, once they have been taken away.
+        if top_level(home_of(value)) == top_level(__name__):
+            return
         # A program may replace it in any of the packages that pass it on.
         while isinstance(home, str) and home and self._can_be_reached_first(home, borrower):
             if getattr(sys.modules.get(home), "__dict__", {}).get(name) is value:

@@ -27,6 +27,8 @@ def _renew_sympy(module: Any) -> None:
 OF_MODULES: dict[str, Callable[[Any], object]] = {
     # Its draws only stagger retries. They are made again for the sake of a program's own seed.
     "jax._src.clusters.k8s_cluster": lambda module: module.np.random.rand(5 + 8),
+    # Its draws name a session of its telemetry, which it shares with child processes anyway.
+    "mlflow": lambda _: None,
     "multiprocess.process": _renew_process_key,
     "multiprocessing.process": _renew_process_key,
     "rich.style": _renew_rich,
