@@ -85,15 +85,23 @@ def test_main_tests_pass_on_the_newest_python(pythons, tmp_path):
     environment = pythons[NEWEST].layer(tmp_path / "environment")
     libraries = ("tensorflow-cpu", "jax", "pandas", "matplotlib", "pillow", "tqdm", "pyyaml")
     extras = "oarlock[data,storage,tensorboard]"
-    trainers = ("lightning", "accelerate", "transformers")
+    trainers = (
+        "lightning",
+        "accelerate",
+        "transformers",
+        "datasets",
+        "peft",
+        "hydra-core",
+        "wandb",
+    )
     environment.install_wheel(extras, *libraries, *trainers, *S3, *TEST_TOOLS)
     environment.pass_tests(
         *("test_launch", "test_failures", "test_warm_start*", "test_reports", "test_checkpoints"),
         *("test_checkpoint_[vt]*", "test_trainer_*", "test_data_[bfjp]*"),
-        *("test_hangs", "test_preemption"),
-        # The first imports numpy.distutils, which only Python 3.11 has. The others compare whole
-        # outputs, to which PyTorch 2.10's Gloo adds a line.
-        but=("warning_at_import", "does_not_back_off", "sharded_tensor_is"),
+        *("test_hangs", "test_preemption", "test_keep_warm"),
+        # The first imports numpy.distutils, which only Python 3.11 has, and the second needs a model.
+        # The others compare whole outputs, to which PyTorch 2.10's Gloo adds a line.
+        but=("warning_at_import", "fine_tuning", "does_not_back_off", "sharded_tensor_is"),
     )
 
 

@@ -64,6 +64,8 @@ class Namespaces:
 
     def find_patches(self) -> None:
         """A task must not see what a library that it never imports has done to another."""
+        # The copies go, since `draws` counts the references to a module's values.
+        self._packages.clear()
         while self._snapshots:
             owner, module, names, values = self._snapshots.pop()
             namespace = vars(owner)
