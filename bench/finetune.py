@@ -15,17 +15,19 @@ from launch import TORCHRUN, TORCHRUN_VARIABLES
 
 SCRIPT = Path(__file__).resolve().parents[1] / "examples/finetune/train.py"
 MODEL = Path(sys.prefix, "models/all-MiniLM-L6-v2")
-ARGUMENTS = ["--nproc-per-node", 4, "--max-restarts", 1, SCRIPT, f"model.name={MODEL}"]
+RANKS = 4
+ARGUMENTS = ["--nproc-per-node", RANKS, "--max-restarts", 1, SCRIPT, f"model.name={MODEL}"]
 ENDLESS = "train.steps=1000000"
 VARIABLES = TORCHRUN_VARIABLES | {"HF_HUB_OFFLINE": "1"}
 SECONDS_OF_TRAINING = 3
 
 FIRST_LAUNCH, RECOVERY = "first launch ever, to the first step", "SIGKILL of a rank to next step"
+IMPORTED = "SIGKILL of a rank until every rank is past its imports"
 NEXT_LAUNCH = "next launch with `--keep-warm`, to the first step"
 
 
 def measure(repeats: int) -> Iterator[Comparison]:
-    what = "LoRA fine-tune, 4 workers"
+    what = f"LoRA fine-tune, {RANKS} workers"
     ours, kept, theirs = medians(
         what,
         repeats,
@@ -35,6 +37,7 @@ def measure(repeats: int) -> Iterator[Comparison]:
     )
     for name, figure, peers, target in [
         (RECOVERY, ours[RECOVERY], theirs[RECOVERY], 40),
+        (IMPORTED, ours[IMPORTED], theirs[IMPORTED], None),
         (FIRST_LAUNCH, ours[FIRST_LAUNCH], theirs[FIRST_LAUNCH], 2.5),
         (NEXT_LAUNCH, kept[NEXT_LAUNCH], theirs[FIRST_LAUNCH], 20),
     ]:
@@ -48,6 +51,9 @@ def start_and_recover(launcher: list[str]) -> Figures:
         time.sleep(SECONDS_OF_TRAINING)
         killed = job.elapsed()
         os.kill(victim, signal.SIGKILL)
+        for _ in range(RANKS):
+            job.expect("has pid")
+        figures[IMPORTED] = job.elapsed() - killed
         return figures | {RECOVERY: time_of_first_step(job) - killed}
 
 

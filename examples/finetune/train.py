@@ -24,7 +24,6 @@ from transformers import AutoTokenizer
 def main(config: DictConfig) -> None:
     dist.init_process_group("gloo")
     rank, ranks = dist.get_rank(), dist.get_world_size()
-    print(f"rank {rank} has pid {os.getpid()}")
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     if rank == 0:
@@ -72,4 +71,5 @@ def main(config: DictConfig) -> None:
 
 
 if __name__ == "__main__":
+    print(f"rank {os.environ['RANK']} has pid {os.getpid()}")
     main()

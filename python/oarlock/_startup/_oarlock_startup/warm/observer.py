@@ -115,7 +115,8 @@ class _Observer:
                 return super().__getitem__(index)
 
             def __iter__(self) -> Iterator[str]:
-                return iter(self[:])
+                call("read", "/arguments")
+                return super().__iter__()
 
             def __contains__(self, word: object) -> bool:
                 return word in self[:]
