@@ -16,7 +16,7 @@ namespace {
 /// Their parent is an intermediate process, whose exit hands them to the agent. That shares this
 /// one's memory, since copying and freeing its page tables would cost as much as another task.
 [[gnu::noinline]] int fork_orphans(std::span<int> pids) {
-  // NOLINTBEGIN(clang-analyzer-security.insecureAPI.vfork, clang-analyzer-unix.Vfork)
+  // NOLINTBEGIN(*.vfork, *.Vfork, bugprone-unsafe-functions)
   const pid_t intermediate = vfork();
   if (intermediate == 0) {
     for (size_t index = 0; index < pids.size(); ++index) {
@@ -26,7 +26,7 @@ namespace {
     }
     _exit(0);
   }
-  // NOLINTEND(clang-analyzer-security.insecureAPI.vfork, clang-analyzer-unix.Vfork)
+  // NOLINTEND(*.vfork, *.Vfork, bugprone-unsafe-functions)
   if (intermediate < 0) os::throw_errno("cannot fork");
   os::wait_for(intermediate);
   return -1;
