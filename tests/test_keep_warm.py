@@ -91,6 +91,13 @@ def test_a_newly_installed_library_is_noticed(oarlock, launch):
     assert launch()[1] == "plugged 1"
 
 
+def test_an_editable_install_that_points_elsewhere_gets_another(oarlock, launch):
+    oarlock.write("site-packages/project.pth", "/one/checkout")
+    first, _ = launch()
+    oarlock.write("site-packages/project.pth", "/another/checkout")
+    assert launch()[0] != first
+
+
 def test_a_setting_added_ahead_of_the_import_takes_effect(oarlock, launch):
     launch()
     oarlock.write("train.py", "\n    import os; os.environ['MODE'] = 'set'" + PROGRAM)

@@ -132,6 +132,26 @@ CHANGES = {
         "import base\nSEEN = base.SIZE",
         "import base; base.SIZE = 'changed'",
     ),
+    "submodules_attribute": (
+        "import package.settings\nSEEN = package.settings.SIZE",
+        "import package; package.settings.SIZE = 'changed'",
+    ),
+    "attribute_after_the_start_up": (
+        "import base\nSEEN = base.SIZE",
+        "import base; sys.stdin.read(); base.SIZE = 'changed'",
+    ),
+    "probe_for_a_module": (
+        "import importlib.util\nSEEN = importlib.util.find_spec('extra') and 'changed'",
+        "os.mkdir('mine'); open('mine/extra.py', 'w').close(); sys.path.insert(0, 'mine')",
+    ),
+    "mended_optional_import": (
+        "try:\n    from old import Mapping as SEEN\nexcept ImportError:\n    SEEN = None",
+        "import collections; collections.Mapping = 'changed'",
+    ),
+    "redirected_stream": (
+        "import sys\nSEEN = sys.stderr",
+        "sys.stderr = open('changed.log', 'w')",
+    ),
     "stand_in_module": (
         "import base\nSEEN = base.SIZE",
         "import types; sys.modules['base'] = types.SimpleNamespace(SIZE='changed')",
@@ -142,7 +162,13 @@ CHANGES = {
 @pytest.mark.parametrize("name", CHANGES)
 def test_an_import_sees_what_the_program_did_ahead_of_it(oarlock, name):
     library, change = CHANGES[name]
-    env = install(oarlock, {"library.py": library, "base.py": "SIZE = 1"})
+    others = {
+        "base.py": "SIZE = 1",
+        "old.py": "from collections import Mapping",
+        "package/__init__.py": "from . import settings",
+        "package/settings.py": "SIZE = 1",
+    }
+    env = install(oarlock, others | {"library.py": library})
     tidy = "shutil.rmtree('changed', True); shutil.rmtree('mine', True)"
     program = f"import os, shutil, sys\n{tidy}\n{change}\nimport library\nprint(library.SEEN)"
     oarlock.write("train.py", program)
@@ -166,6 +192,51 @@ def test_an_import_sees_the_default_dtype_that_the_program_chose(oarlock):
     assert oarlock.describe("job")["preloaded"] == ["torch"]
 
 
+def test_a_banner_goes_where_the_program_has_sent_its_output(oarlock):
+    program = """
+        import contextlib, io
+        with contextlib.redirect_stdout(io.StringIO()) as caught:
+            import chatty
+        import quiet
+        print(caught.getvalue().upper())
+    """
+    env = install(oarlock, {"chatty.py": "print('hello')", "quiet.py": ""})
+    assert compare(oarlock, program, env=env).stdout[0] == "[worker-0] HELLO"
+
+
+def test_a_package_that_imports_only_with_the_programs_help_is_whole(oarlock):
+    package = {
+        "old/__init__.py": "from . import parts\nimport renamed\nSIZE = 3",
+        "old/parts.py": "import old\ndef size(): return old.SIZE",
+    }
+    program = """
+        import sys, types
+        sys.modules["renamed"] = types.ModuleType("renamed")
+        from old import parts
+        print(parts.size())
+    """
+    compare(oarlock, program, start="cold", env=install(oarlock, package))
+
+
+def test_a_forked_child_can_configure_a_library_for_itself(oarlock):
+    program = """
+        import multiprocessing, os
+
+        def child():
+            os.environ["openblas_num_threads".upper()] = "3"
+            import numpy
+            print(numpy.ones(2).sum())
+
+        process = multiprocessing.get_context("fork").Process(target=child)
+        process.start()
+        process.join()
+        import numpy
+    """
+    oarlock.write("train.py", program)
+    assert launch(oarlock, "--preload", "numpy", "train.py", again=True) == ["2.0"]
+    assert oarlock.run("train.py").lines("worker-0") == ["2.0"]
+
+
 def test_a_program_that_has_read_its_input_is_not_started_again(oarlock, reader):
     program = "import os\nos.environ['MODE'] = input()\nimport reader\nreader.tell()"
     oarlock.write("train.py", program)
@@ -174,18 +245,18 @@ def test_a_program_that_has_read_its_input_is_not_started_again(oarlock, reader)
 
 def test_what_a_library_does_to_another_is_unseen_until_it_is_imported(oarlock):
     libraries = {
-        "base.py": "def name(): return 'plain'",
-        "patcher.py": "import base\nbase.name = lambda: 'patched'",
+        "base.py": "SIZE = 1\ndef name(): return 'plain'",
+        "patcher.py": "import base\nbase.SIZE, base.name = 2, lambda: 'patched'",
     }
     program = """
         import base, sys
-        print(base.name(), "patcher" in sys.modules)
+        print(base.name(), base.SIZE, "patcher" in sys.modules)
         import patcher
-        print(base.name())
+        print(base.name(), base.SIZE)
     """
     env = install(oarlock, libraries)
     outcome = compare(oarlock, program, "--preload", "patcher", "train.py", env=env)
-    assert outcome.stdout == ["[worker-0] plain False", "[worker-0] patched"]
+    assert outcome.stdout == ["[worker-0] plain 1 False", "[worker-0] patched 2"]
     assert outcome.preloaded == ["base", "patcher"]
 
 
@@ -207,6 +278,7 @@ def test_the_record_is_private_and_holds_no_secret(oarlock, reader):
         import os
         os.environ["service_token".upper()] = "2retnuh"[::-1]
         os.environ["mode".upper()] = "mysql://me:{}@db".format("hsifdrows"[::-1])
+        os.environ["alerts".upper()] = "https://chat.example/" + "a1b2" * 5
         os.environ["colour".upper()] = "eulb"[::-1]
         import cloudpickle, reader
         print(reader.MODE)
@@ -216,7 +288,7 @@ def test_the_record_is_private_and_holds_no_secret(oarlock, reader):
         assert launch(oarlock, "train.py") == ["mysql://me:swordfish@db"]
     (record,) = (oarlock.home / "imports").iterdir()
     text = record.read_text()
-    assert [word for word in ("hunter2", "swordfish", "blue") if word in text] == ["blue"]
+    assert [word for word in ("hunter2", "swordfish", "a1b2", "blue") if word in text] == ["blue"]
     assert stat.S_IMODE(record.parent.stat().st_mode) == 0o700
 
 

@@ -25,18 +25,33 @@ std::set<std::string> differing(const wire::VariableChanges& one,
   return names;
 }
 
+/// Keys, tokens and the paths of webhooks have a long run of letters and digits.
+bool looks_random(std::string_view value) {
+  constexpr ptrdiff_t shortest = 16;
+  const auto is_digit = [](unsigned char letter) { return std::isdigit(letter) != 0; };
+  const auto is_alphanumeric = [](unsigned char letter) { return std::isalnum(letter) != 0; };
+  for (const auto* start = value.begin(); start != value.end();) {
+    const auto* end = std::find_if_not(start, value.end(), is_alphanumeric);
+    if (end - start >= shortest && std::any_of(start, end, is_digit)) return true;
+    start = std::find_if(end, value.end(), is_alphanumeric);
+  }
+  return false;
+}
+
 bool may_be_secret(const std::string& name, const std::string& value,
                    std::span<const std::string> secrets) {
-  constexpr std::array endings{"key",  "token",      "secret", "password",   "passwd",
-                               "pass", "passphrase", "auth",   "credential", "credentials"};
-  const auto words = split(lower_case(name), '_');
+  constexpr std::array endings{"key",         "token",  "secret",     "password", "passwd",
+                               "pass",        "pwd",    "passphrase", "auth",     "credential",
+                               "credentials", "cookie", "webhook",    "dsn",      "connection"};
+  const auto is_telling = [&](const std::string& word) {
+    return std::ranges::any_of(endings, [&](auto ending) { return word.ends_with(ending); });
+  };
   const auto holds = [&](std::string_view text) { return value.find(text) != value.npos; };
-  return std::ranges::any_of(words,
-                             [&](const std::string& word) {
-                               return std::ranges::any_of(
-                                   endings, [&](auto ending) { return word.ends_with(ending); });
-                             }) ||
-         (holds("://") && holds("@")) || std::ranges::any_of(secrets, holds);
+  // The folders and arguments that stand among the variables are in the job's record anyway.
+  return (!name.starts_with('/') &&
+          (std::ranges::any_of(split(lower_case(name), '_'), is_telling) || looks_random(value) ||
+           (holds("://") && holds("@")))) ||
+         std::ranges::any_of(secrets, holds);
 }
 
 fs::path records_folder() { return store::home() / "imports"; }

@@ -80,6 +80,7 @@ std::map<size_t, std::string> Graph::with_dependents(std::map<size_t, std::strin
 std::optional<std::string> Graph::settings_seen_by(const Module& module, const Names& names) const {
   for (const auto& name : names) {
     if (!name.starts_with(settings_variable)) continue;
+    if (module.variables_read.contains(name)) return name;
     const std::string changed = name.substr(settings_variable.size()) + ".";
     for (const size_t needed : module.needs) {
       if ((modules[needed].name + ".").starts_with(changed)) return name;
@@ -99,8 +100,9 @@ std::vector<Conflict> Graph::readers_of(const Names& names, const Part& part, bo
   std::vector<Conflict> possible;
   for (const size_t index : part.modules) {
     const Module& module = modules[index];
-    const auto read = std::ranges::find_if(
-        names, [&](const std::string& name) { return module.variables_read.contains(name); });
+    const auto read = std::ranges::find_if(names, [&](const std::string& name) {
+      return module.variables_read.contains(name) && !name.starts_with(settings_variable);
+    });
     if (read != names.end()) {
       named.push_back({index, "reads " + shown_variable(*read), {*read}});
     } else if (const auto seen = strict ? settings_seen_by(module, names) : std::nullopt) {

@@ -81,7 +81,7 @@ struct Graph {
   /// The culprits and all that need them, each with the reason of its culprit.
   std::map<size_t, std::string> with_dependents(std::map<size_t, std::string> culprits) const;
 
-  /// The one of these variables that stands for the settings of a module which this one imports.
+  /// The one of these variables that stands for settings which the module can have seen.
   std::optional<std::string> settings_seen_by(const Module& module, const Names& names) const;
   /// The part's modules that read any of these variables. Only if `strict` does one count that may
   /// have: one that can read any variable, or the settings of another module.

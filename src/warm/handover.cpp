@@ -14,8 +14,16 @@ std::optional<Part> Handover::next_part(const std::string& name) const {
   return graph_.needed_for(graph_.by_name.at(name), done_).front();
 }
 
-std::optional<Conflict> Handover::check(const Part& part, bool strict) const {
-  if (auto conflicts = graph_.conflicts(process_.variables(), part, strict); !conflicts.empty()) {
+std::optional<Conflict> Handover::check(const Part& part, bool by_statement,
+                                        bool is_starting) const {
+  const Variables variables = process_.variables();
+  auto conflicts = graph_.conflicts(variables, part, by_statement);
+  // Only a certain conflict is worth ending a gang that is training, as one of native code does.
+  std::erase_if(conflicts, [&](const Conflict& conflict) {
+    return !is_starting && graph_.modules[conflict.module].is_native &&
+           graph_.conflicts(variables, {part.import, {conflict.module}}, false).empty();
+  });
+  if (!conflicts.empty()) {
     conflicts.front().cause += ", which the program changed";
     return conflicts.front();
   }
@@ -40,14 +48,13 @@ std::vector<std::string> Handover::doubtful_names(const Part& part) const {
     }
   }
   folders.insert(then.begin(), then.end());
-  std::vector<std::string> names;
+  Names present;
   for (const auto& folder : folders) {
-    for (const auto& entry : entries_of(folder)) {
-      const auto module = graph_.find(top_level(entry));
-      if (module && std::ranges::find(part.modules, *module) != part.modules.end()) {
-        names.push_back(top_level(entry));
-      }
-    }
+    for (const auto& entry : entries_of(folder)) present.insert(top_level(entry));
+  }
+  std::vector<std::string> names;
+  for (const size_t index : part.modules) {
+    if (present.contains(graph_.modules[index].name)) names.push_back(graph_.modules[index].name);
   }
   return names;
 }

@@ -13,7 +13,7 @@ class Handover {
   bool holds(const std::string& name) const;
   /// The first that the task must take to have this module; nothing if it is not held.
   std::optional<Part> next_part(const std::string& name) const;
-  std::optional<Conflict> check(const Part& part, bool strict) const;
+  std::optional<Conflict> check(const Part& part, bool by_statement, bool is_starting) const;
   /// The part's top-level modules that the program's search path may lead elsewhere for.
   std::vector<std::string> doubtful_names(const Part& part) const;
   /// Returns the indexes of the effects that the task must now bring about.

@@ -142,8 +142,10 @@ void handle(const Conflict& conflict) {
 /// Returns the number of the part's import, its doubtful names, and its modules.
 Words next_part(Given given) {
   const Handover& handover = state->handover.value();
+  const TaskRecord& record = state->record.value();
   while (const auto part = handover.next_part(given[0])) {
-    if (const auto conflict = handover.check(*part, state->record.value().is_strict())) {
+    if (const auto conflict =
+            handover.check(*part, record.is_by_statement(), record.is_starting())) {
       handle(*conflict);
       continue;
     }
@@ -212,6 +214,7 @@ const std::unordered_map<std::string, std::function<Words(Given)>>& calls() {
     {"leave", with_no_answer([](Given g) { state->observer.leave(!g[0].empty(), !g[1].empty(), g.subspan(2)); })},
     {"alias", with_no_answer([](Given g) { state->observer.add_alias(g[0]); })},
     {"read", with_no_answer([](Given g) { state->observer.note_read(g[0]); })},
+    {"read_settings", with_no_answer([](Given g) { state->observer.note_read(std::string(settings_variable) + g[0]); })},
     {"effect", with_no_answer([](Given g) { state->observer.add_python_effect(state->module(g[0]), g[1]); })},
     {"hazard", with_no_answer([](Given g) { state->hazards.add(state->module(g[0]), g[1]); })},
     {"library_hazard", with_no_answer([](Given g) { state->hazards.add_library(state->module(g[0]), g[1]); })},
@@ -221,7 +224,7 @@ const std::unordered_map<std::string, std::function<Words(Given)>>& calls() {
 
     {"begin_task", begin_task},
     {"is_of_interest", [](Given g) { return yes_if(state->handover.value().holds(g[0]) || state->record.value().wants_import()); }},
-    {"changed_by_program", with_no_answer([](Given g) { for (const auto& module : g) state->process.note_changed_by_program(module); })},
+    {"changed_by_program", with_no_answer([](Given g) { state->process.set_changed_by_program({g.begin(), g.end()}); })},
     {"begin_import", with_no_answer([](Given g) { state->record.value().begin(g[0], !g[1].empty(), state->handover.value().holds(g[0])); })},
     {"end_import", with_no_answer([](Given g) { state->record.value().end(!g[0].empty()); })},
     {"next_part", next_part},

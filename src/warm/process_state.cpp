@@ -66,7 +66,13 @@ bool ProcessState::is_installed(std::string_view file) const {
 std::string ProcessState::installed_names() const {
   std::string text;
   for (const auto& folder : library_folders_) {
-    for (const auto& name : entries_of(folder)) text += name != "__pycache__" ? name + "/" : "";
+    for (const auto& name : entries_of(folder)) {
+      text += name != "__pycache__" ? name + "/" : "";
+      // Python reads these as it starts, and an editable install may point elsewhere by now.
+      if (name.ends_with(".pth") || name.starts_with("__editable__")) {
+        text += std::to_string(digest_of({folder + "/" + name}));
+      }
+    }
   }
   return text;
 }

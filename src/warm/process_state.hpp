@@ -19,6 +19,7 @@ constexpr const char* path_variable = "/path";
 /// With a module's name after it, stands for whatever the program has set in that module. A warm
 /// interpreter cannot set the same, so this has no value there.
 constexpr std::string_view settings_variable = "/settings of ";
+constexpr const char* streams_variable = "/settings of the standard streams";
 constexpr char separator = '\x1f';
 
 /// What an import can depend on in this process.
@@ -30,7 +31,7 @@ class ProcessState {
 
   /// Only the interpreter can see these.
   void update(std::string arguments, std::span<const std::string> search_path);
-  void note_changed_by_program(const std::string& module) { changed_modules_.insert(module); }
+  void set_changed_by_program(Names modules) { changed_modules_ = std::move(modules); }
 
   /// Of the search path they hold only the folders of installed libraries.
   Variables variables() const;

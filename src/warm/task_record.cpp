@@ -62,7 +62,7 @@ void TaskRecord::begin(const std::string& module, bool by_statement, bool is_hel
        thread_cpu_time()});
 }
 
-bool TaskRecord::is_strict() const { return is_starting() && under_way.back().import.by_statement; }
+bool TaskRecord::is_by_statement() const { return under_way.back().import.by_statement; }
 
 void TaskRecord::end(bool has_succeeded) {
   const ImportUnderWay ended = std::move(under_way.back());
@@ -102,6 +102,7 @@ bool TaskRecord::reject(const std::string& module, const std::string& reason,
 }
 
 void TaskRecord::send(bool has_finished) {
+  if (getpid() != pid_) return;
   wire::Imported news{.imports = std::exchange(unsent_, {}), .finished = has_finished};
   for (const auto& [library, entry] : not_preloaded_) {
     if (entry.cpu_time >= least_time_to_mention) news.not_preloaded.push_back(entry);
@@ -111,7 +112,6 @@ void TaskRecord::send(bool has_finished) {
 
 // Over a connection of its own, so that the task holds no descriptor that a cold one would not.
 bool TaskRecord::tell(const wire::ImportNews& news) const {
-  if (getpid() != pid_) return false;
   try {
     wire::BlockingConnection agent(os::connect_to(start_.at("OARLOCK_AGENT")));
     const wire::Hello hello{std::stoi(start_.at("OARLOCK_ATTEMPT")),

@@ -22,9 +22,9 @@ class TaskRecord {
   /// These three are about the calling thread's innermost import.
   void begin(const std::string& module, bool by_statement, bool is_held);
   void end(bool has_succeeded);
-  bool is_strict() const;
+  bool is_by_statement() const;
 
-  /// Asks for the gang to be started again. False if this process cannot ask.
+  /// Asks for the gang to be started again. False if the agent cannot be reached.
   bool reject(const std::string& module, const std::string& reason, const Names& variables);
   void send(bool has_finished);
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import ctypes
-import importlib.util
 import os
 import sys
+from importlib.util import find_spec
+from types import FunctionType, ModuleType
 
 _SEPARATOR = "\x1f"
 _ENCODING = sys.getfilesystemencoding(), "surrogateescape"
@@ -32,7 +33,9 @@ def flag(condition: object) -> str:
 
 def update() -> None:
     """Tells the library what only Python can see of the process."""
-    arguments = "".join(f"{word}{_SEPARATOR}" for word in list.copy(sys.argv)[1:])
+    # The observer's stand-in for the list must not take this for a library's reading.
+    words = list.copy(sys.argv) if isinstance(sys.argv, list) else sys.argv
+    arguments = "".join(f"{word}{_SEPARATOR}" for word in words[1:])
     call("update", arguments, *map(str, sys.path))
 
 
@@ -61,7 +64,7 @@ def locate(name: str) -> str | None:
     """The file or folder of a top-level module: empty if it has none, and None if it is missing."""
     if name in sys.modules:
         spec = getattr(sys.modules[name], "__spec__", None)
-    elif (spec := importlib.util.find_spec(name)) is None:
+    elif (spec := find_spec(name)) is None:
         return None
     if spec is not None and spec.has_location:
         return str(spec.origin)
@@ -71,3 +74,12 @@ def locate(name: str) -> str | None:
 def is_own(module: str) -> bool:
     """As opposed to a module of an installed library."""
     return bool(call("is_own", top_level(module), locate(top_level(module)) or ""))
+
+
+def home_of(value: object) -> str:
+    """The module that defines a function or a class. A wrapper's `__module__` is not its own."""
+    if type(value) is FunctionType:
+        return str(value.__globals__.get("__name__"))
+    if issubclass(type(value), (type, ModuleType)):
+        return str(vars(value).get("__module__" if isinstance(value, type) else "__name__"))
+    return ""

@@ -12,7 +12,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from . import held, renewals
+from . import held, renewals, settings
 from .core import call
 from .draws import renewals_of
 
@@ -112,6 +112,7 @@ def _shared_state() -> dict[str, object]:
         "replaces a standard stream": (id(sys.stdout), id(sys.stderr)),
         "handles a signal": [*map(signal.getsignal, _PROGRAMS_SIGNALS)],
     }
+    state |= {f"changes a setting of {name}": now for name, now in settings.of_libraries().items()}
     if logging := _loaded("logging"):
         state["configures the root logger"] = list(logging.root.handlers), logging.root.level
     if generator := _loaded("numpy.random.mtrand"):

@@ -6,7 +6,7 @@ from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
 from . import held
-from .core import call, top_level
+from .core import call, home_of, top_level
 
 
 class Namespaces:
@@ -16,8 +16,8 @@ class Namespaces:
         self._lazy: set[str] = set()
         # Each module and class, with its module's name and its attributes when that import ended.
         self._snapshots: list[tuple[Any, str, tuple[str, ...], tuple[Any, ...]]] = []
-        # The same of each top-level package, as of the last of its own modules.
-        self._packages: dict[str, dict[str, Any]] = {}
+        # Each module's attributes, as they were when an import last used it.
+        self._last_seen: dict[str, dict[str, Any]] = {}
         for name, module in held.modules.items():
             self.note_loaded(name, module)
 
@@ -46,10 +46,7 @@ class Namespaces:
             return
         if "__getattr__" in vars(module) or hasattr(type(module), "__getattr__"):
             self._lazy.add(name)
-        if name == top_level(name):
-            self._packages[name] = dict(vars(module))
-        elif top_level(name) in self._earlier and top_level(name) in self._packages:
-            self._note_own_patches(name, top_level(name))
+        self._last_seen[name] = dict(vars(module))
         owners: list[Any] = [module]
         for value in list(vars(module).values()):
             if type(value) in (FunctionType, BuiltinFunctionType):
@@ -65,7 +62,7 @@ class Namespaces:
     def find_patches(self) -> None:
         """A task must not see what a library that it never imports has done to another."""
         # The copies go, since `draws` counts the references to a module's values.
-        self._packages.clear()
+        self._last_seen.clear()
         while self._snapshots:
             owner, module, names, values = self._snapshots.pop()
             namespace = vars(owner)
@@ -81,16 +78,20 @@ class Namespaces:
                 if new is not old and maker in held.modules and (is_cached or is_patch):
                     held.add_patch(maker, owner, name, old, new)
 
-    def _note_own_patches(self, module: str, package: str) -> None:
-        """A part that loads later may wrap its package's functions, as `torch._dynamo` does."""
-        owner, before = held.modules[package], self._packages[package]
-        if all(map(operator.is_, vars(owner).values(), before.values())):
-            return
-        self._packages[package] = dict(vars(owner))
-        for name, old in before.items():
-            new = vars(owner).get(name, old)
-            if new is not old and callable(old) and top_level(home_of(new)) == package:
-                held.add_patch(module, owner, name, old, new)
+    def note_assignments(self, module: str, used: set[str]) -> None:
+        """Called when the imports leave a library, with the modules that it has asked for."""
+        for other in used.union(map(top_level, used)).intersection(self._last_seen):
+            owner, before = held.modules[other], self._last_seen[other]
+            if all(map(operator.is_, vars(owner).values(), before.values())):
+                continue
+            self._last_seen[other] = dict(vars(owner))
+            is_foreign = top_level(other) not in (top_level(module), *sys.stdlib_module_names)
+            for name, old in before.items():
+                new = vars(owner).get(name, old)
+                # A part that loads later may wrap its library's functions, as `torch._dynamo` does.
+                is_wrapped = callable(old) and other in self._earlier
+                if new is not old and (is_wrapped or (is_foreign and not name.startswith("_"))):
+                    held.add_patch(module, owner, name, old, new)
 
     def _note_borrowed(self, borrower: str, value: Any) -> None:
         home, name = getattr(value, "__module__", None), value.__name__
@@ -106,12 +107,3 @@ class Namespaces:
     def _can_be_reached_first(self, lender: str, borrower: str) -> bool:
         """A library's own modules that load together are taken together."""
         return lender in self._earlier or top_level(lender) != top_level(borrower)
-
-
-def home_of(value: Any) -> str:
-    """The module that defines a function or a class. A wrapper's `__module__` is not its own."""
-    if type(value) is FunctionType:
-        return str(value.__globals__.get("__name__"))
-    if issubclass(type(value), type | ModuleType):
-        return str(vars(value).get("__module__" if isinstance(value, type) else "__name__"))
-    return ""

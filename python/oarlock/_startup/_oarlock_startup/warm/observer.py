@@ -2,6 +2,7 @@
 
 import builtins
 import contextlib
+import importlib.util
 import os
 import sys
 import warnings
@@ -11,7 +12,7 @@ from importlib.machinery import ExtensionFileLoader
 from threading import get_ident
 from typing import Any
 
-from . import core, held, renewals
+from . import core, held, renewals, settings
 from .core import call, flag, top_level
 from .hazards import Hazards
 from .hooks import part_of_importlib, replaced
@@ -41,6 +42,10 @@ class _Observer:
         self._hazards = Hazards(lambda: self._stack[-1][0] if self._stack else "")
         self._namespaces = Namespaces()
         self._lists: list[tuple[Any, list[Any]]] = []
+        # For each library whose import is under way, all that its modules have asked for.
+        self._used: list[set[str]] = []
+        self._failed: list[str] = []
+        self._holders_of_streams = 0
 
     def take_steps(self) -> None:
         with contextlib.ExitStack() as stack:
@@ -65,6 +70,7 @@ class _Observer:
 
     def _stand_ins(self) -> list[tuple[object, str, object]]:
         real_import, real_load = builtins.__import__, _bootstrap._find_and_load  # type: ignore[attr-defined]
+        real_find = importlib.util.find_spec
         environ: Any = type(os.environ)
         get_item, iterate = environ.__getitem__, environ.__iter__
         stack, thread, note_import = self._stack, get_ident(), self._namespaces.note_import
@@ -92,6 +98,13 @@ class _Observer:
                 raise
             leave(None)
             return module
+
+        def find_spec(name: str, package: str | None = None) -> object:
+            spec = real_find(name, package)
+            # The program may have put a module of that name on its path.
+            if spec is None and stack and name.isidentifier() and name not in sys.modules:
+                self._enter(name)(ModuleNotFoundError())
+            return spec
 
         def read_variable(variables: object, name: str | bytes) -> Any:
             if stack and (renewal := renewals.for_reader(name, sys._getframe(1))):
@@ -124,6 +137,7 @@ class _Observer:
         return [
             (builtins, "__import__", import_statement),
             (_bootstrap, "_find_and_load", find_and_load),
+            (importlib.util, "find_spec", find_spec),
             (environ, "__getitem__", read_variable),
             (environ, "__iter__", read_any_variable),
             (sys, "argv", Arguments(sys.argv)),
@@ -135,7 +149,7 @@ class _Observer:
         if not self._stack:
             core.update()
             self._lists = [(live, list(live)) for live in (sys.path, warnings.filters)]
-        stays = self._stack and top_level(self._stack[-1][0]) == top_level(name)
+        stays = bool(self._stack) and top_level(self._stack[-1][0]) == top_level(name)
         # A module with a renewal is judged apart from the rest of its library.
         is_boundary = not stays or name in renewals.OF_MODULES
         self._note_changes(is_boundary)
@@ -145,6 +159,7 @@ class _Observer:
         if not self._stack:
             self._namespaces.begin_outermost()
         self._stack.append((name, {parent}))
+        self._used += [set()] * (not stays)
         shadowed = getattr(sys.modules.get(parent), "__dict__", {}).get(child, held.MISSING)
 
         def leave(error: BaseException | None) -> None:
@@ -158,10 +173,14 @@ class _Observer:
                 # `from scipy import stats` would find the attribute, and import nothing.
                 if parent in sys.modules and all(parent != entry[0] for entry in self._stack):
                     held.add_patch(name, sys.modules[parent], child, shadowed, module)
+            self._used[-1] |= self._stack[-1][1]
+            if not stays:
+                self._namespaces.note_assignments(name, self._used.pop())
+            if error:
+                self._note_failure(name, error)
             if len(self._stack) == 1:
                 core.update()
-                if not isinstance(error, ModuleNotFoundError | _SkippedError | None):
-                    call("hazard", "", f"fails ahead of the program, with {error!r}")
+                self._failed.clear()
             loader = getattr(module, "__dict__", {}).get("__loader__")
             is_native = isinstance(loader, ExtensionFileLoader)
             call("leave", flag(module is not None), flag(is_native), *self._stack.pop()[1])
@@ -170,7 +189,26 @@ class _Observer:
 
         return leave
 
+    def _note_failure(self, module: str, error: BaseException) -> None:
+        self._failed.append(module)
+        cause = f"fails ahead of the program, with {error!r}"
+        is_only_missing = isinstance(error, ModuleNotFoundError | _SkippedError)
+        if len(self._stack) > 1:
+            # The importer may go on without it, where the program would have mended it.
+            if not is_only_missing:
+                call("read_settings", settings.ANY_MODULE)
+        elif not is_only_missing:
+            call("hazard", module, cause)
+        # Its submodules refer to what is left of it.
+        for failed in self._failed if len(self._stack) == 1 else []:
+            if any(name.startswith(f"{failed}.") for name in held.modules):
+                call("hazard", failed, cause)
+
     def _note_changes(self, is_boundary: bool) -> None:
+        holders = sys.getrefcount(sys.stdout) + sys.getrefcount(sys.stderr)
+        if holders > self._holders_of_streams:
+            call("read_settings", settings.STREAMS)
+        self._holders_of_streams = holders
         for live, seen in self._lists:
             if live != seen and self._stack:
                 held.add_effect(extend_list(live, seen))

@@ -8,12 +8,12 @@ import sys
 import threading
 from collections.abc import Callable
 from importlib import _bootstrap
+from types import CodeType
 from typing import Any
 
 from . import core, held, settings
-from .core import call, flag, top_level
+from .core import call, flag, home_of, top_level
 from .hooks import part_of_importlib
-from .namespaces import home_of
 from .replay import importing_frame
 
 _IMPORT_INSTRUCTIONS = {opcode.opmap["IMPORT_NAME"], opcode.opmap["IMPORT_FROM"]}
@@ -29,6 +29,9 @@ def become_task(variables: list[str], on_import: Callable[[], None]) -> None:
     core.update()
     call("begin_task")
     atexit.register(lambda: call("exit", flag(not hasattr(sys, "last_value"))))
+    # A program may mend a standard module for a library's sake before it imports anything else.
+    settings.watch(["collections", "inspect"])
+    settings.remember()
     load = _bootstrap._find_and_load  # type: ignore[attr-defined]
     under_way: list[str] = []
 
@@ -39,10 +42,10 @@ def become_task(variables: list[str], on_import: Callable[[], None]) -> None:
         core.update()
         if core.is_own(name):
             return load(name, import_)
-        is_by_statement, is_outermost = _is_by_statement(), not under_way
-        if is_outermost:
+        program = _code_with_the_statement()
+        if not under_way:
             settings.note_changes()
-        call("begin_import", name, flag(is_by_statement))
+        call("begin_import", name, flag(program))
         under_way.append(name)
         try:
             _take(name)
@@ -51,9 +54,8 @@ def become_task(variables: list[str], on_import: Callable[[], None]) -> None:
         finally:
             under_way.remove(name)
             call("end_import", flag(name in sys.modules))
-            if is_outermost and is_by_statement:
-                settings.watch(name)
             if not under_way:
+                settings.watch(program.co_names if program else ())
                 settings.remember()
 
     _bootstrap._find_and_load = find_and_load  # type: ignore[attr-defined]
@@ -99,8 +101,8 @@ def _conflict(modules: dict[str, Any], number: int, doubtful: list[str]) -> tupl
     return (others[0], "finds another module of that name in the program") if others else None
 
 
-def _is_by_statement() -> bool:
-    """Whether the program itself is importing, as opposed to calling a library that does."""
+def _code_with_the_statement() -> CodeType | None:
+    """None unless the program itself is importing, as opposed to calling a library that does."""
     frame: Any = importing_frame()
     through_library = False
     while frame is not None:
@@ -110,10 +112,11 @@ def _is_by_statement() -> bool:
                 "is_installed", frame.f_code.co_filename
             ):
                 instruction = frame.f_code.co_code[frame.f_lasti]
-                return not through_library or instruction in _IMPORT_INSTRUCTIONS
+                is_statement = not through_library or instruction in _IMPORT_INSTRUCTIONS
+                return frame.f_code if is_statement else None
             through_library = True
         frame = frame.f_back
-    return False
+    return None
 
 
 class _Input(io.FileIO):
