@@ -16,12 +16,13 @@ PROGRAMS = Path(__file__).resolve().with_name("programs")
 ASYNC_SAVE = "`async_save`, reused shared-memory stager"
 TORCH_SAVE = "`torch.save` and fsync"
 # What each state is, its MiB and tensors, and the target for its pause.
-STATES = [("1 GiB in 256 tensors", 1024, 256, 2), ("64 MiB in 2,000 tensors", 64, 2000, 10)]
+STATES = [("1 GiB in 256 tensors", 1024, 256, 2), ("64 MiB in 2,000 tensors", 64, 2000, 15)]
 
 
 def measure(repeats: int) -> Iterator[Comparison]:
     for state in STATES:
         yield from compare_saves(repeats, *state)
+    yield from compare_restart_memory(repeats)
     yield from compare_loops(repeats)
     yield from compare_reports(repeats)
     yield from compare_cpp(repeats)
@@ -41,7 +42,8 @@ def compare_saves(
         ("pause in a save", ASYNC_SAVE, pause_target),
         ("pause in the first save", ASYNC_SAVE, None),
         ("time until durable", TORCH_SAVE, 1),
-        ("load after a restart", "`torch.load`, file cached", 2),
+        ("load after a restart", "`torch.load`, file cached", 4),
+        ("load after a restart, and a read of every byte", "`torch.load`, with `mmap=True`", None),
         ("load from a cached file", "`torch.load`", 1),
         ("load from the disk", "`torch.load`", 1),
     ]:
@@ -53,6 +55,14 @@ def compare_saves(
         "*two copies*",
         2 * mebibytes,
     )
+
+
+def compare_restart_memory(repeats: int) -> Iterator[Comparison]:
+    what = "private memory that 4 ranks add by loading 256 MiB after a restart"
+    (costs,) = medians(
+        what, repeats, partial(figures_of, *OARLOCK, "-w", 4, PROGRAMS / "restart_memory.py")
+    )
+    yield Comparison(what, "MiB", costs["memory"], "*one copy*", 256, 1)
 
 
 def compare_loops(repeats: int) -> Iterator[Comparison]:

@@ -38,6 +38,21 @@ def measure(repeats: int) -> Iterator[Comparison]:
     stormy = f"{what}: a step, with a kill every {PERIOD} s"
     yield Comparison(stormy, "ms", oarlock["killed"], "*no kills*", oarlock["calm"], 0.9)
     yield Comparison(stormy, "ms", oarlock["killed"], "torchrun", torchrun["killed"], 2)
+    yield from compare_saving_always(repeats, batch_size)
+
+
+def compare_saving_always(repeats: int, batch_size: float) -> Iterator[Comparison]:
+    what = f"the same, saved to memory at every step: a step, with a kill every {PERIOD} s"
+    always, bare = medians(
+        what,
+        repeats,
+        partial(time_progress, [*OARLOCK, "--persist-every", "1m", *LOOP, "always", batch_size]),
+        partial(time_progress, [*OARLOCK, *LOOP, "bare", batch_size], kills=0),
+    )
+    yield Comparison(what, "ms", always["killed"], "*no kills*", always["calm"])
+    yield Comparison(
+        what, "ms", always["killed"], "*no kills, reports or saves*", bare["calm"], 0.98
+    )
 
 
 class Progress:
@@ -59,19 +74,19 @@ class Progress:
         return self.job.elapsed() - started, self.step - first
 
 
-def time_progress(command: list[object]) -> Figures:
+def time_progress(command: list[object], kills: int = KILLS) -> Figures:
     with running(command, **TORCHRUN_VARIABLES) as job:
         progress = Progress(job)
         while progress.step < WARM_UP_STEPS:
             progress.await_step()
         periods = {"calm": [progress.time_period()], "killed": []}
-        for kill in range(KILLS):
+        for kill in range(kills):
             victim = progress.pids[rank := (kill + 1) % WORKERS]
             os.kill(victim, signal.SIGKILL)
             periods["killed"].append(progress.time_period())
             if progress.pids[rank] == victim:
                 raise RuntimeError(f"{command} went on without a restart")
-    return {name: milliseconds_a_step(each) for name, each in periods.items()}
+    return {name: milliseconds_a_step(each) for name, each in periods.items() if each}
 
 
 def milliseconds_a_step(periods: list[tuple[float, int]]) -> float:

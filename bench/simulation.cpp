@@ -76,11 +76,18 @@ class Job {
     }
   }
 
+  void clear(const SaveId& held) {
+    for (int host = 0; host < hosts_; ++host) {
+      const size_t parts = state_.placement.hosts[host].tasks.size();
+      handle(Heard{host, Cleared{held.attempt, std::vector(parts, held)}});
+    }
+  }
+
   void commit(const SaveId& save) {
     for (int task = 0; task < tasks_; ++task) {
-      tell(PartWritten{save.attempt, task, save, {{"shard", 1024, "0123456789abcdef"}}});
+      tell(PartWritten{save.attempt, task, save, {{{"shard", 1024, "0123456789abcdef"}}}});
     }
-    handle(CommitEnded{save, fmt::format("checkpoints/{}", save.attempt)});
+    handle(CommitEnded{save, {fmt::format("checkpoints/{}", save.attempt)}});
   }
 
   void fail(int attempt) {
@@ -92,7 +99,7 @@ class Job {
     }
     tell(TaskExited{attempt, 0, {.signal = SIGKILL}});
     for (int task = 1; task < tasks_; ++task) tell(TaskExited{attempt, task, {.code = 1}});
-    for (int host = 0; host < hosts_; ++host) handle(Heard{host, Cleared{attempt, {save}}});
+    clear(save);
   }
 
   // Half of the ranks wait for the save while the others return, which is the costliest mixture.
@@ -106,7 +113,7 @@ class Job {
     commit(save);
     for (int task = 1; task < tasks_; task += 2) tell(TaskReturned{attempt, task});
     for (int task = 0; task < tasks_; ++task) tell(TaskExited{attempt, task});
-    for (int host = 0; host < hosts_; ++host) handle(Heard{host, Cleared{attempt, {save}}});
+    clear(save);
   }
 
   int hosts_;

@@ -1,5 +1,6 @@
-"""Checkpoints of other shapes: awkward tensors, plain values, many files and many saves."""
+"""Other checkpoints: sharded and awkward tensors, plain values, many files and many saves."""
 
+import tempfile
 from collections.abc import Iterator
 from functools import partial
 
@@ -18,6 +19,31 @@ RUN = (*OARLOCK, "--keep", "all")
 
 
 def measure(repeats: int) -> Iterator[Comparison]:
+    yield from compare_sharded()
+    yield from compare_unusual()
+    yield from compare_many(repeats)
+
+
+def compare_sharded() -> Iterator[Comparison]:
+    what = "128 MiB in 1,024 `DTensor`s"
+    with tempfile.TemporaryDirectory() as folder:
+        job = *OARLOCK, "--keep", 1, "-n", "job", "--resume", "--checkpoint-dir", f"{folder}/ours"
+        # The program takes the best of five for itself.
+        saves, loads = medians(
+            what,
+            1,
+            partial(figures_of, *job, "-w", 2, PROGRAMS / "sharded.py", "save", f"{folder}/dcp"),
+            partial(figures_of, *job, "-w", 3, PROGRAMS / "sharded.py", "load", f"{folder}/dcp"),
+        )
+    pause = f"{what} on 2 ranks: pause in a save"
+    yield Comparison(pause, "ms", saves["pause"], ASYNC_SAVE, saves["async pause"], 15)
+    yield Comparison(pause, "ms", saves["pause"], "*the copy alone*", saves["copy"])
+    yield Comparison(
+        f"{what}: load on 3 ranks", "ms", loads["load"], "`dcp.load`", loads["dcp load"], 2
+    )
+
+
+def compare_unusual() -> Iterator[Comparison]:
     for state, quickest in STATES.items():
         command = (*RUN, PROGRAMS / "other_states.py", state)
         # The program takes the best of three for itself.
@@ -28,8 +54,11 @@ def measure(repeats: int) -> Iterator[Comparison]:
             ("time until durable", "durable", TORCH_SAVE, "torch durable"),
             ("load from a cached file", "load", "`torch.load`", "torch load"),
         ]:
-            yield Comparison(f"{state}: {what}", "ms", costs[ours], peer, costs[theirs])
+            target = 1.5 if "transposed" in state and ours == "pause" else None
+            yield Comparison(f"{state}: {what}", "ms", costs[ours], peer, costs[theirs], target)
 
+
+def compare_many(repeats: int) -> Iterator[Comparison]:
     (costs,) = medians(
         "many files and saves", repeats, partial(figures_of, *RUN, PROGRAMS / "many_saves.py")
     )

@@ -13,7 +13,7 @@ target_link_libraries(_core PRIVATE worker client)
 # A framework may bring another version of the C++ library, so this module's own stays hidden.
 target_link_options(_core PRIVATE ${static_runtime} -Wl,--exclude-libs,ALL)
 
-set(worker_layers os spec model wire store checkpoint collective data worker)
+set(worker_layers os spec model wire store checkpoint_format checkpoint collective data worker)
 list(TRANSFORM worker_layers REPLACE ".+" "$<TARGET_OBJECTS:\\0>")
 add_library(worker_archive STATIC ${worker_layers})
 set_target_properties(worker_archive PROPERTIES OUTPUT_NAME oarlock)

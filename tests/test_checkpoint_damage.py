@@ -26,7 +26,7 @@ def flip_bit(path, offset=-100, bit=0):
 
 
 def raise_format_digit(path):
-    flip_bit(path, path.read_bytes().index(b'"format": 1') + 10, bit=1)
+    flip_bit(path, path.read_bytes().index(b'"format": 2') + 10, bit=0)
 
 
 DAMAGE = {
@@ -92,9 +92,9 @@ def test_job_never_starts_afresh_when_all_are_damaged(oarlock):
 def test_newer_format_stops_the_job_and_nothing_is_pruned(oarlock):
     run_script(oarlock, COUNT, arguments=[2])
     older, newest = checkpoint_paths(oarlock)
-    (newest / "manifest.json").write_text(json.dumps({"format": 2, "files": "elsewhere"}))
+    (newest / "manifest.json").write_text(json.dumps({"format": 3, "files": "elsewhere"}))
     result = run_script(oarlock, COUNT, "--resume", "--keep", 1, arguments=[3], code=1)
-    assert "format 2, from a newer version of Oarlock" in result.stderr
+    assert "format 3, from a newer version of Oarlock" in result.stderr
     assert result.stdout == ""
     assert checkpoint_paths(oarlock) == [older, newest]
     assert read_checkpoint(older)["step"] == 1

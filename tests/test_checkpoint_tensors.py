@@ -30,9 +30,11 @@ STORED = [
 AS_BYTES = ["complex64", "complex128", "float8_e4m3fnuz", "float8_e5m2fnuz"]
 
 
-@pytest.fixture(params=["direct", "as-on-a-gpu"])
+@pytest.fixture(params=["direct", "as-in-older-pytorch", "as-on-a-gpu"])
 def either_path(request, monkeypatch):
     """With no type counted as plain, CPU tensors go the way that GPU tensors do."""
+    if request.param == "as-in-older-pytorch":
+        monkeypatch.setattr(_torch, "_HAS_EXCHANGE", False)
     if request.param == "as-on-a-gpu":
         monkeypatch.setattr(_torch, "_PLAIN", frozenset())
 
@@ -90,6 +92,43 @@ def test_tied_weights_stay_tied(either_path):
     loaded = round_trip(model.state_dict())
     assert loaded["0.weight"].data_ptr() == loaded["1.weight"].data_ptr()
     assert loaded._metadata == model.state_dict()._metadata
+
+
+def test_gpus_copy_into_memory_that_is_pinned_once_and_are_each_waited_for_once(oarlock):
+    """There is no GPU here, so CPU tensors stand for a GPU's, and the runtime only takes notes."""
+    script = """
+        import contextlib
+        from types import SimpleNamespace as Stub
+        import torch
+        from oarlock._tensors import _torch
+
+        calls = []
+        def noting(name):
+            return lambda *arguments: calls.append(name) or 0
+        runtime = Stub(cudaHostRegister=noting("pin"), cudaHostUnregister=noting("unpin"))
+        torch.cuda.cudart = lambda: runtime
+        torch.cuda.device = contextlib.nullcontext
+        torch.cuda.current_stream = lambda gpu: Stub(synchronize=noting(f"wait-{gpu}"))
+        _torch._PLAIN, _torch._gpu_of = frozenset(), lambda tensor: tensor.dim()
+        copy = torch.Tensor.copy_
+        def noting_copy(target, source, non_blocking):
+            calls.append("start" if non_blocking else "block")
+            copy(target, source)
+        torch.Tensor.copy_ = noting_copy
+
+        for size in 4, 4, 2**20:
+            state = {"a": torch.rand(size), "b": torch.rand(3), "c": torch.rand(2, 3).T}
+            oarlock.save_checkpoint(**state)
+            print(*calls)
+            calls.clear()
+            assert all(saved.equal(state[key]) for key, saved in oarlock.load_checkpoint().items())
+    """
+    copies = "start start start wait-1 wait-2"
+    assert run_script(oarlock, script).lines("worker-0") == [
+        f"pin {copies}",
+        copies,
+        f"unpin pin {copies}",
+    ]
 
 
 def test_sparse_and_meta_tensors_are_pickled():
@@ -170,8 +209,8 @@ def test_jax_arrays_and_keys(oarlock):
     assert '{"loss":0.5}' in oarlock.cli("jobs", "metrics", "job", "--json").stdout
 
 
-def test_sharded_tensor_is_refused_and_both_suggested_calls_keep_it(oarlock):
-    result = run_script(
+def test_a_dtensor_is_kept_by_the_other_two_forms_as_well(oarlock):
+    run_script(
         oarlock,
         """
         import torch
@@ -183,7 +222,6 @@ def test_sharded_tensor_is_refused_and_both_suggested_calls_keep_it(oarlock):
             mesh = init_device_mesh("cpu", (2,))
             whole = torch.arange(8.0)
             weight = distribute_tensor(whole, mesh, [Shard(0)])
-            print(error_of(oarlock.save_checkpoint, model={"weight": weight}))
 
             oarlock.save_checkpoint_shard(weight=weight)
             assert oarlock.load_checkpoint_shard()["weight"].to_local().equal(weight.to_local())
@@ -201,9 +239,6 @@ def test_sharded_tensor_is_refused_and_both_suggested_calls_keep_it(oarlock):
         """,
         *("-w", 2),
     )
-    (error,) = result.lines("worker-0")
-    assert "cannot save 'model.weight': it is sharded" in error
-    assert "save_checkpoint_shard() or checkpoint_dir()" in error
 
 
 def test_plain_values_are_saved_and_reported_without_loading_a_framework(oarlock):

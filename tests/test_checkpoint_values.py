@@ -187,11 +187,18 @@ def test_value_that_cannot_be_saved_is_named_by_its_key(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_state_that_contains_itself_is_named_by_its_key(tmp_path):
-    loop = []
-    loop.append(loop)
-    with pytest.raises(ValueError, match=r"cannot save 'history\.0.*contains itself"):
-        write(tmp_path, history=loop)
+def test_state_that_is_nested_too_deep_is_named_by_its_key(tmp_path):
+    deep = []
+    for _ in range(101):
+        deep = [deep]
+    with pytest.raises(ValueError, match=r"cannot save 'history\.0.*nested more than 100"):
+        write(tmp_path, history=deep)
+
+
+def test_plain_values_over_the_limit_are_refused_before_they_are_all_copied(tmp_path):
+    """All of them would take 3 TB."""
+    with pytest.raises(ValueError, match="limit of 100 MB"):
+        write(tmp_path, texts=["x" * 10_000_000] * 300_000)
 
 
 def test_structure_is_written_as_the_manual_says(tmp_path):
@@ -203,7 +210,7 @@ def test_structure_is_written_as_the_manual_says(tmp_path):
         "all",
         [
             *(None, 1, 1.0, {"int": "0x10000000000000000"}, {"float": "-inf"}),
-            *({"tuple": []}, {"set": [3]}, {"bytes": "all.7"}, {"pickle": "all.8"}),
+            *({"tuple": []}, {"set": [3]}, {"bytes": "all.7"}, {"tensors": [], "object": "all.8"}),
             {"as": "numpy", "order": [1, 0], "tensor": "all.9"},
         ],
         "by_number",

@@ -225,8 +225,8 @@ def test_wrong_form_of_load_names_the_right_one(oarlock):
         print(error_of(oarlock.load_checkpoint_dir))
         oarlock.save_checkpoint_shard(step=2)
         print(error_of(oarlock.load_checkpoint))
-        with oarlock.checkpoint_dir():
-            pass
+        with oarlock.checkpoint_dir() as folder:
+            (folder / "model").touch()
         print(error_of(oarlock.load_checkpoint_shard))
     """
     advice = [line.split()[-1] for line in run_script(oarlock, script).lines("worker-0")]

@@ -77,10 +77,23 @@ def test_mirror_resumes_the_job_on_a_fresh_machine(oarlock, server, s3, bucket, 
 
 
 def test_missing_bucket_does_not_pass_for_a_mirror(oarlock, s3, count):
-    result = oarlock.run("--checkpoint-url", "s3://absent/run", count, 1, code=None)
+    for option in "--checkpoint-url", "--checkpoint-dir":
+        assert "cannot use s3://absent/run" in refusal(oarlock, option, "s3://absent/run", count)
     assert "absent" not in s3.ls("")
-    assert result.returncode != 0
-    assert "s3://absent/run" in result.stderr
+
+
+def test_checkpoints_are_kept_in_a_bucket_alone(oarlock, s3, bucket, count):
+    job = ["-n", "job", "--resume", "--checkpoint-dir", f"s3://{bucket}/run", "--keep", 2, count]
+    finish(oarlock, *job, "--", 3)
+    assert numbers_in(s3.ls(f"{bucket}/run")) == [2, 3]
+    assert not list(oarlock.home.rglob("*.safetensors"))
+    assert [one["number"] for one in checkpoints_of(oarlock, "--verify")] == [2, 3]
+    assert output(oarlock, "--from-checkpoint", "job", count, "--", 0) == "from 3\n"
+
+    oarlock.wait_until_no_process_is_left()
+    shutil.rmtree(oarlock.home)
+    assert output(oarlock, *job, "--", 4) == "from 3\n"
+    assert numbers_in(s3.ls(f"{bucket}/run")) == [3, 4]
 
 
 def test_checkpoints_are_mirrored_while_the_job_runs(oarlock, count, mirror):
@@ -105,7 +118,8 @@ def test_unfinished_and_damaged_checkpoints_are_passed_over(oarlock, count, mirr
 
     for file in mirror.glob("*/state.safetensors"):
         file.unlink()
-    assert "damaged" in refusal(oarlock, *job, "-n", "another")
+    result = oarlock.run("-n", "another", *job[2:], 3, code=1)
+    assert ("every checkpoint in" in result.stderr, result.stdout) == (True, "")
 
 
 def test_folder_checkpoint_comes_back_whole(oarlock, s3, bucket):

@@ -1,8 +1,9 @@
 """A DDP loop with steps of about 50 ms and 20 MB of state, which it saves after every tenth.
 
 `oarlock` and `torch` train for ever, and keep their reports and checkpoints in those two ways.
-`overhead` times stretches with Oarlock's calls and without, in turn. All three take a batch size,
-which `calibrate` finds.
+`always` is `oarlock` with a save at every step, and `bare` keeps nothing.
+`overhead` times stretches with Oarlock's calls and without, in turn. All of these take a batch
+size, which `calibrate` finds.
 """
 
 import itertools
@@ -28,6 +29,9 @@ STRETCHES = 16
 
 
 class WithOarlock:
+    def __init__(self, steps_per_save: int = STEPS_PER_SAVE) -> None:
+        self.steps_per_save = steps_per_save
+
     def report(self, loss: torch.Tensor) -> None:
         oarlock.report(loss=loss)
 
@@ -42,6 +46,7 @@ class WithTorch:
     """At its fastest: it does not wait for the disk, so a save outlives a rank but not the host."""
 
     path = Path("state.pt")
+    steps_per_save = STEPS_PER_SAVE
 
     def __init__(self) -> None:
         self._log = Path(f"reports.{dist.get_rank()}").open("a", buffering=1)  # noqa: SIM115
@@ -68,7 +73,7 @@ class Training:
         self.steps = 0
 
     def step(self, keeper: WithOarlock | WithTorch | None) -> None:
-        if keeper and self.steps and self.steps % STEPS_PER_SAVE == 0:
+        if keeper and self.steps and self.steps % keeper.steps_per_save == 0:
             model, optimizer = self.network.state_dict(), self.optimizer.state_dict()
             keeper.save({"steps": self.steps, "model": model, "optimizer": optimizer})
         self.optimizer.zero_grad(set_to_none=False)
@@ -85,10 +90,10 @@ class Training:
         self.steps = state["steps"]
 
 
-def train_for_ever(batch_size: int, keeper: WithOarlock | WithTorch) -> None:
+def train_for_ever(batch_size: int, keeper: WithOarlock | WithTorch | None) -> None:
     say(f"rank {dist.get_rank()} has pid {os.getpid()}")
     training = Training(batch_size)
-    if state := keeper.load():
+    if state := keeper and keeper.load():
         training.restore(state)
     while True:
         training.step(keeper)
@@ -139,7 +144,8 @@ def main() -> None:
     elif mode == "overhead":
         time_overhead(int(sys.argv[2]))
     else:
-        train_for_ever(int(sys.argv[2]), WithOarlock() if mode == "oarlock" else WithTorch())
+        keepers = {"oarlock": WithOarlock, "always": partial(WithOarlock, 1), "torch": WithTorch}
+        train_for_ever(int(sys.argv[2]), None if mode == "bare" else keepers[mode]())
     dist.destroy_process_group()
 
 

@@ -7,7 +7,7 @@ from functools import partial
 
 import psutil
 from measuring import best_load, milliseconds, publish
-from torch_saves import make_state
+from torch_saves import make_state, read_through
 
 import oarlock
 
@@ -37,10 +37,12 @@ def time_saves() -> None:
 
 def time_loads() -> dict[str, float]:
     restarted = best_load(oarlock.load_checkpoint)
+    used = best_load(lambda: read_through(oarlock.load_checkpoint()["model"]))
     path = oarlock.wait_for_checkpoint()
     read = partial(oarlock.read_checkpoint, path)
     return oarlock.load_checkpoint()["figures"] | {
         "load after a restart": restarted,
+        "load after a restart, and a read of every byte": used,
         "load from the disk": best_load(read, uncached=path / "state.safetensors"),
         "load from a cached file": best_load(read),
     }

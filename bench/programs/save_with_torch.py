@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 from measuring import best_load, milliseconds, publish
-from torch_saves import AsyncCheckpointerType, AsyncSaver, make_state, save_durably
+from torch_saves import AsyncCheckpointerType, AsyncSaver, make_state, read_through, save_durably
 
 state = make_state(*map(int, sys.argv[1:]))
 saver = AsyncSaver("async", AsyncCheckpointerType.THREAD)
@@ -24,6 +24,9 @@ publish(
         "pause in a save": min(pauses[1:]),
         "time until durable": min(durable),
         "load after a restart": cached,
+        "load after a restart, and a read of every byte": best_load(
+            lambda: read_through(torch.load(files[0], mmap=True))
+        ),
         "load from a cached file": cached,
         "load from the disk": best_load(lambda: torch.load(files[0]), uncached=files[0]),
     }

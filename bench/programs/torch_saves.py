@@ -20,6 +20,13 @@ def make_state(mebibytes: int, tensors: int) -> State:
     return {f"layers.{index}.weight": pattern + index for index in range(tensors)}
 
 
+def read_through(state: State) -> State:
+    """A load that only maps its memory pays for the pages here."""
+    for tensor in state.values():
+        tensor.sum()
+    return state
+
+
 def save_durably(state: State, path: Path) -> None:
     with path.open("wb") as file:
         torch.save(state, file)

@@ -92,7 +92,8 @@ struct Tensor {
 
 struct Checkpoint {
   std::vector<Tensor> tensors;
-  /// JSON that says how a Python program's state was nested; empty if C++ saved it.
+  /// JSON that says how a Python program's state was nested; empty if C++ saved it. Sharded tensors
+  /// come whole.
   std::string structure;
   /// False if it came from outside the user's own jobs, and nobody has vouched for it.
   bool trusted = false;

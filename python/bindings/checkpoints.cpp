@@ -1,55 +1,91 @@
 #include "checkpoint/catalog.hpp"
-#include "checkpoint/staging.hpp"
-#include "checkpoint/tensor_file.hpp"
-#include "os/memory.hpp"
-#include "state.hpp"
+#include "checkpoint/folder_store.hpp"
+#include "checkpoint/format/image.hpp"
+#include "state_decoder.hpp"
+#include "state_encoder.hpp"
 
 namespace oarlock::python {
 namespace {
 
 void save_state(SaveForm form, const nb::kwargs& state) {
-  StateEncoder encoder(form);
+  EncodedState encoded;
   without_gil([&] {
-    worker::save(form, [&] {
+    worker::save(form, [&](int rank) {
       const nb::gil_scoped_acquire gil;
-      return encoder.encode(state);
+      return encoded.encode(state, form, rank);
     });
   });
 }
 
-nb::object decode_if_any(const std::optional<Checkpoint>& checkpoint, bool trust) {
-  return checkpoint ? decode_state(*checkpoint, trust) : nb::none();
+nb::object load_state(nb::handle into, bool trust) {
+  if (!into.is_none()) nb::module_::import_("oarlock._tensors.into").attr("check")(into);
+  auto opened = without_gil([] { return worker::open_for_task(SaveForm::state); });
+  if (!opened) return nb::none();
+  return std::make_shared<StateDecoder>(std::move(opened), trust)
+      ->decode_state(world_rank() >= 0 ? std::optional(world_rank()) : std::nullopt, into);
 }
 
-nb::object read_any_form(const fs::path& path, std::optional<int> rank, bool trust) {
-  const CheckpointRef found = without_gil([&] { return worker::find_checkpoint(path); });
-  const auto read = [&](std::optional<int> shard) {
-    return decode_state(without_gil([&] { return worker::read_found(found, shard); }), trust);
-  };
-  if (is_folder(found.info.save.form)) {
+nb::object load_shard(std::optional<int> rank, bool trust) {
+  auto opened = without_gil([] { return worker::open_for_task(SaveForm::shards); });
+  if (!opened) return nb::none();
+  const int shard = worker::shard_to_read(opened->reader.checkpoint(), rank, true);
+  return std::make_shared<StateDecoder>(std::move(opened), trust)->decode_part(shard);
+}
+
+nb::object read_any_form(const fs::path& path, std::optional<int> rank, nb::handle into,
+                         bool trust) {
+  if (is_url(path.string())) refuse("{} is in remote storage; download it first", path.string());
+  auto opened = without_gil([&] { return worker::open_at(path); });
+  const CheckpointRef found = opened->reader.checkpoint();
+  const SaveForm form = found.info.save.form;
+  if (rank && (form == SaveForm::shards || form == SaveForm::pieces)) {
+    worker::require_part(found, *rank);
+  }
+  const auto decoder = std::make_shared<StateDecoder>(std::move(opened), trust);
+  if (!into.is_none()) {
+    nb::module_::import_("oarlock._tensors.into").attr("check")(into);
+    if (family_of(form) != SaveForm::state) {
+      refuse("into= needs a checkpoint from save_checkpoint(), and {} is not one", found.path);
+    }
+  }
+  if (family_of(form) == SaveForm::state) return decoder->decode_state(rank, into);
+  if (is_folder(form)) {
     without_gil([&] { checkpoint::verify(found.path, true); });
     return nb::cast(fs::path(found.path) / "files");
   }
-  if (rank || found.info.save.form == SaveForm::state) return read(rank);
+  if (rank) return decoder->decode_part(*rank);
   nb::list shards;
-  for (int shard = 0; shard < found.info.world_size; ++shard) shards.append(read(shard));
+  for (int shard = 0; shard < found.info.world_size; ++shard) {
+    shards.append(decoder->decode_part(shard));
+  }
   return shards;
 }
 
 /// Makes a checkpoint outside a job, for a run to start from.
 fs::path write_checkpoint(const fs::path& folder, const nb::dict& state) {
-  StateEncoder encoder(SaveForm::state);
-  const worker::Contents contents = encoder.encode(state);
+  EncodedState encoded;
+  const worker::Contents contents = encoded.encode(state, SaveForm::state, 0).value();
   return without_gil([&] {
-    const checkpoint::TensorLayout layout(contents.buffers, contents.structure);
+    const checkpoint::ImageLayout layout(contents.buffers, contents.documents);
     const auto image = os::Mapping::anonymous(layout.size());
     layout.write(image.bytes(), layout.size());
-    const CheckpointInfo info{.number = 1, .world_size = 1, .pickled = contents.pickled};
-    const FileEntry file = checkpoint::write_durably(
-        checkpoint::staging_folder(folder, info.save),
-        checkpoint::tensor_file_name(SaveForm::state, 0), image.text(), {});
-    return checkpoint::commit(folder, info, {{0, {file}}}).path;
+    if (contents.after_copies) contents.after_copies();
+    const SaveId save{
+        .form = contents.documents.pieces.empty() ? SaveForm::state : SaveForm::pieces,
+        .controller = os::random_hex(16)};
+    checkpoint::FolderStore store(folder);
+    const WrittenPart part = checkpoint::write_part(store, save, 0, image.text());
+    return checkpoint::Catalog(store, {})
+        .commit({.number = 1, .save = save, .world_size = 1, .pickled = contents.pickled},
+                {{0, part}})
+        .path;
   });
+}
+
+nb::object wait_for_save() {
+  const auto path = without_gil(wait_for_checkpoint);
+  // A Path would turn the two slashes of a URL into one.
+  return path && is_url(path->string()) ? nb::cast(path->string()) : nb::cast(path);
 }
 
 }  // namespace
@@ -61,41 +97,45 @@ void init_checkpoints(nb::module_& module) {
 
   module.def(
       "save_checkpoint", [](const nb::kwargs& state) { save_state(SaveForm::state, state); },
-      "Keeps rank 0's state. Returns once it is copied; the save then survives this process.");
+      "Keeps rank 0's state, with every rank's pieces of sharded tensors and per_rank() values. "
+      "Returns once it is copied; the save then survives this process.");
   module.def(
       "save_checkpoint_shard", [](const nb::kwargs& state) { save_state(SaveForm::shards, state); },
       "Keeps a part for each rank. Every rank must call it.");
   module.def(
-      "wait_for_checkpoint", wait_for_checkpoint, WithoutGil(),
+      "wait_for_checkpoint", wait_for_save,
       "Waits until this task's last save is on disk, and returns the newest checkpoint's folder.");
-  module.def(
-      "load_checkpoint",
-      [](bool trust) { return decode_if_any(without_gil(load_checkpoint), trust); }, nb::kw_only(),
-      "trust"_a = false, "The state to go on from, or None on a fresh start.");
-  module.def(
-      "load_checkpoint_shard",
-      [](std::optional<int> rank, bool trust) {
-        return decode_if_any(without_gil([&] { return load_checkpoint_shard(rank); }), trust);
-      },
-      "rank"_a = nb::none(), nb::kw_only(), "trust"_a = false,
-      "This rank's part, or the named rank's.");
+  module.def("load_checkpoint", load_state, nb::kw_only(), "into"_a = nb::none(), "trust"_a = false,
+             "The state to go on from, or None on a fresh start. The modules, optimizers and "
+             "tensors in `into` are filled in place from the values of the same keys.");
+  module.def("load_checkpoint_shard", load_shard, "rank"_a = nb::none(), nb::kw_only(),
+             "trust"_a = false, "This rank's part, or the named rank's.");
   module.def("load_checkpoint_dir", load_checkpoint_dir, WithoutGil(),
              "A folder of every rank's files, for reading only.");
   module.def("read_checkpoint", read_any_form, "path"_a, "rank"_a = nb::none(), nb::kw_only(),
-             "trust"_a = false,
+             "into"_a = nb::none(), "trust"_a = false,
              "Reads a checkpoint, in a job or outside one: a state, a list of shards, or the path "
              "of a folder.");
 
+  nb::class_<StateDecoder::Unread>(module, "UnreadTensor")
+      .def("load", &StateDecoder::Unread::load)
+      .def("describe", &StateDecoder::Unread::describe)
+      .def_ro("details", &StateDecoder::Unread::node);
+  nb::class_<worker::FolderSave>(module, "FolderSave")
+      .def(nb::init<bool>(), WithoutGil())
+      .def_prop_ro("path", &worker::FolderSave::path)
+      .def("end", &worker::FolderSave::end, WithoutGil())
+      .def("abandon", &worker::FolderSave::abandon, WithoutGil())
+      .def("end_unfinished", &worker::FolderSave::end_unfinished, WithoutGil())
+      .def("finish", &worker::FolderSave::finish, "failure"_a.none(), WithoutGil());
+  module.def("limit_checkpoints", worker::limit_checkpoints);
+  module.def("write_checkpoint", write_checkpoint);
   module.def(
-      "begin_folder",
-      [](bool all_ranks) {
-        auto folder = worker::begin_folder(all_ranks);
-        return std::pair(folder.slot, std::move(folder.path));
+      "remove_checkpoint",
+      [](const fs::path& path) {
+        checkpoint::FolderStore(path.parent_path()).withdraw(path.filename());
       },
       WithoutGil());
-  module.def("end_folder", worker::end_folder, WithoutGil());
-  module.def("write_checkpoint", write_checkpoint);
-  module.def("remove_checkpoint", checkpoint::remove_checkpoint, WithoutGil());
 }
 
 }  // namespace oarlock::python

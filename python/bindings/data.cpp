@@ -3,7 +3,7 @@
 #include <nanobind/stl/tuple.h>
 
 #include "bindings.hpp"
-#include "checkpoint/checksum.hpp"
+#include "checkpoint/format/checksum.hpp"
 #include "data/files.hpp"
 #include "data/table.hpp"
 #include "os/machine.hpp"

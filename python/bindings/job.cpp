@@ -89,8 +89,8 @@ void init_job(nb::module_& module) {
       .def_prop_ro("name", [](const Job& job) { return job.spec().name; })
       .def_prop_ro("folder", [](const Job& job) { return fs::path(job.folder()); })
       .def_prop_ro("logdir", &Job::logdir)
-      .def("plan_run", [](const Job& job,
-                          const Pairs& settings) { return job.plan_run(to_settings(settings)); })
+      .def("plan_run",
+           [](Job& job, const Pairs& settings) { return job.plan_run(to_settings(settings)); })
       .def("start_run", &Job::start_run)
       .def("cancel_run", &Job::cancel_run)
       .def("preempt", &Job::preempt)

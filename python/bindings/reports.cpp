@@ -1,6 +1,7 @@
 #include "bindings.hpp"
 #include "oarlock/worker.hpp"
 #include "store/tensorboard_events.hpp"
+#include "worker/saves.hpp"
 #include "worker/session.hpp"
 
 namespace oarlock::python {
@@ -128,7 +129,11 @@ void init_reports(nb::module_& module) {
   module.def("call_folder",
              [] { return fs::path(worker::Session::current().identity().call_folder); });
   module.def(
-      "returned", [] { worker::Session::current().ask<wire::Done>(wire::Returned{}); },
+      "returned",
+      [] {
+        worker::await_unfinished_folders();
+        worker::Session::current().ask<wire::Done>(wire::Returned{});
+      },
       WithoutGil());
 
   nb::class_<store::EventFile>(module, "EventFile")

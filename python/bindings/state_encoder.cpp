@@ -1,14 +1,12 @@
-#include <fmt/format.h>
-#include <fmt/ranges.h>
+#include "state_encoder.hpp"
 
-#include <algorithm>
+#include <fmt/format.h>
+
 #include <bit>
 #include <cmath>
-#include <numeric>
 
-#include "checkpoint/copy.hpp"
-#include "checkpoint/tensor_file.hpp"
-#include "state.hpp"
+#include "checkpoint/format/image.hpp"
+#include "checkpoint/format/tensor_file.hpp"
 
 namespace oarlock::python {
 namespace {
@@ -28,39 +26,6 @@ std::optional<std::string_view> utf8_of(nb::handle string) {
   return std::nullopt;
 }
 
-DType stored_type(nb::dlpack::dtype type) {
-  using Code = nb::dlpack::dtype_code;
-  switch (static_cast<Code>(type.code)) {
-    case Code::Bool:
-      return DType::boolean;
-    case Code::Bfloat:
-      return DType::bf16;
-    case Code::Float:
-      return type.bits == 32 ? DType::f32 : type.bits == 64 ? DType::f64 : DType::f16;
-    case Code::Int:
-      return checkpoint::parse_dtype(fmt::format("I{}", type.bits));
-    case Code::UInt:
-      return checkpoint::parse_dtype(fmt::format("U{}", type.bits));
-    default:
-      throw std::logic_error("a tensor was exported with a type that cannot be stored");
-  }
-}
-
-template <class Number>
-void append_bytes(std::string& text, std::span<const Number> numbers) {
-  text.append(reinterpret_cast<const char*>(numbers.data()), numbers.size_bytes());
-}
-
-/// The axes from slowest to fastest; empty if that is their own order, or elements repeat.
-std::vector<size_t> memory_order(const Buffer& buffer) {
-  if (checkpoint::is_packed(buffer) || std::ranges::min(buffer.strides) <= 0) return {};
-  std::vector<size_t> order(buffer.strides.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater{},
-                           [&](size_t axis) { return buffer.strides[axis]; });
-  return std::ranges::is_sorted(order) ? std::vector<size_t>() : order;
-}
-
 /// A long list of floats alone, or of 64-bit integers alone, as the elements of a tensor.
 std::optional<std::pair<DType, std::string>> packed_numbers(nb::handle value) {
   const auto list = nb::borrow<nb::list>(value);
@@ -73,7 +38,7 @@ std::optional<std::pair<DType, std::string>> packed_numbers(nb::handle value) {
     const int64_t bits = are_floats ? std::bit_cast<int64_t>(PyFloat_AsDouble(item.ptr()))
                                     : PyLong_AsLongLongAndOverflow(item.ptr(), &overflow);
     if (overflow != 0) return std::nullopt;
-    append_bytes<int64_t>(bytes, {&bits, 1});
+    bytes.append(reinterpret_cast<const char*>(&bits), sizeof bits);
   }
   return std::pair(are_floats ? DType::f64 : DType::i64, std::move(bytes));
 }
@@ -98,22 +63,106 @@ Scores scores_of(nb::handle state, nb::handle score) {
 
 }  // namespace
 
-worker::Contents StateEncoder::encode(nb::handle state) {
-  const auto tensors = nb::module_::import_("oarlock._tensors");
-  export_ = tensors.attr("export");
-  ordered_dict_ = tensors.attr("OrderedDict");
+std::optional<worker::Contents> EncodedState::encode(nb::handle state, SaveForm form, int rank) {
+  // What the last save found. The next is nearly always alike, and then needs only one walk.
+  static bool led_a_mesh = false;
+  static bool had_a_part = false;
+  const bool is_optional = form == SaveForm::state && rank != 0;
+  if (is_optional &&
+      !nb::cast<bool>(nb::module_::import_("oarlock._tensors").attr("may_shard")())) {
+    return std::nullopt;
+  }
+  plan.keeps_common = !is_optional || led_a_mesh;
+  try {
+    while (true) {
+      if (!encoder.emplace(form, rank, plan).walk(state)) continue;
+      if (!is_optional) return encoder->contents(state);
+      led_a_mesh = encoder->leads_a_mesh();
+      if (std::exchange(plan.keeps_common, led_a_mesh) == led_a_mesh) break;
+    }
+  } catch (const nb::python_error& error) {
+    // What a rank passes does not matter unless it has a part.
+    if (!is_optional || had_a_part || encoder->needs_every_rank() ||
+        !error.matches(PyExc_Exception)) {
+      throw;
+    }
+  } catch (const std::invalid_argument&) {
+    if (!is_optional || had_a_part || encoder->needs_every_rank()) throw;
+  }
+  had_a_part = encoder->needs_every_rank();
+  return had_a_part ? std::optional(encoder->contents(state)) : std::nullopt;
+}
+
+StateEncoder::StateEncoder(SaveForm form, int rank, Plan& plan)
+    : form_(form),
+      rank_(rank),
+      plan_(plan),
+      helpers_(nb::module_::import_("oarlock._tensors")),
+      ordered_dict_(helpers_.attr("OrderedDict")),
+      per_rank_type_(helpers_.attr("PerRank")),
+      names_{std::hash<std::string_view>{}(checkpoint::metadata_key)} {}
+
+bool StateEncoder::walk(nb::handle state) {
+  // Growing these a step at a time would copy and rehash them a dozen times.
+  static size_t last_count = 0;
+  buffers_.reserve(last_count);
+  names_.reserve(last_count);
+  by_address_.reserve(last_count);
   write(state);
-  return {buffers_, std::move(structure_), scores_of(state, tensors.attr("score")), pickled_};
+  last_count = buffers_.size();
+  documents_.structure = end_document();
+  if (!plan_.keeps_common) documents_.structure.clear();
+  if (per_rank_values_.empty()) return !must_repeat_;
+  in_per_rank_ = true;
+  depth_ = 1;
+  json_ = "[";
+  for (const auto& [path, value] : per_rank_values_) {
+    write_string(path);
+    json_ += ',';
+    // PyTorch's reader would take tensors of one name in several files for pieces of one.
+    path_ = fmt::format("{}@{}", path, rank_);
+    write(value);
+    json_ += ',';
+  }
+  end_list();
+  documents_.per_rank = fmt::format(R"({{"dict":{}}})", end_document());
+  return !must_repeat_;
+}
+
+std::string StateEncoder::end_document() {
+  if (pickler_.is_valid()) {
+    const nb::dict seen = nb::cast<nb::dict>(pickler_.attr("seen")());
+    for (const auto& [container, visit] : containers_) {
+      if (seen.contains(nb::int_(reinterpret_cast<uintptr_t>(container)))) {
+        must_repeat_ |= plan_.pickled.insert(container).second;
+      }
+    }
+  }
+  pickler_.reset();
+  containers_.clear();
+  return std::exchange(json_, {});
+}
+
+worker::Contents StateEncoder::contents(nb::handle state) {
+  if (needs_every_rank()) {
+    if (!pieces_.empty()) pieces_.pop_back();
+    documents_.pieces = fmt::format("[{}]", pieces_);
+  }
+  worker::Contents contents{buffers_, std::move(documents_),
+                            rank_ == 0 ? scores_of(state, helpers_.attr("score")) : Scores(),
+                            pickled_};
+  add_gpu_steps(contents);
+  return contents;
 }
 
 void StateEncoder::begin_tagged(std::string_view tag) {
-  structure_.append("{\"").append(tag).append("\":");
+  json_.append("{\"").append(tag).append("\":");
 }
 
 // Every item is followed by a comma, and the last one's makes way for the bracket.
 void StateEncoder::end_list() {
-  if (structure_.back() == ',') structure_.pop_back();
-  structure_ += ']';
+  if (json_.back() == ',') json_.pop_back();
+  json_ += ']';
 }
 
 void StateEncoder::count_nodes(size_t count) {
@@ -124,13 +173,14 @@ void StateEncoder::count_nodes(size_t count) {
   }
 }
 
+void StateEncoder::write_string(std::string_view text) {
+  // Before the copy, or a state far over the limit would exhaust the memory first.
+  checkpoint::check_header_size(json_.size() + text.size());
+  checkpoint::append_quoted(json_, text);
+}
+
 void StateEncoder::write(nb::handle value) {
-  const auto plain = [&](std::string_view json) { structure_ += json; };
-  const auto tagged = [&](std::string_view tag, void (StateEncoder::*write_contents)(nb::handle)) {
-    begin_tagged(tag);
-    (this->*write_contents)(value);
-    structure_ += '}';
-  };
+  const auto plain = [&](std::string_view json) { json_ += json; };
   count_nodes(1);
   if (value.is_none()) return plain("null");
   if (is_exactly(value, PyBool_Type)) return plain(value.ptr() == Py_True ? "true" : "false");
@@ -148,31 +198,64 @@ void StateEncoder::write(nb::handle value) {
     return plain(text.find_first_of(".e") == text.npos ? text + ".0" : text);
   }
   if (is_exactly(value, PyUnicode_Type)) {
-    if (const auto text = utf8_of(value)) return checkpoint::append_quoted(structure_, *text);
+    if (const auto text = utf8_of(value)) return write_string(*text);
   }
-  if (is_exactly(value, PyList_Type)) return write_list(value);
-  if (is_exactly(value, PyTuple_Type)) return tagged("tuple", &StateEncoder::write_items);
-  if (is_exactly(value, PySet_Type)) return tagged("set", &StateEncoder::write_items);
-  if (is_exactly(value, PyFrozenSet_Type)) return tagged("frozenset", &StateEncoder::write_items);
-  if (is_exactly(value, PyBytes_Type)) return tagged("bytes", &StateEncoder::write_bytes);
-  if (is_exactly(value, PyDict_Type)) return tagged("dict", &StateEncoder::write_entries);
-  if (!value.type().is(ordered_dict_)) return write_foreign(value);
+  if (is_exactly(value, PyList_Type) || is_exactly(value, PyDict_Type) ||
+      is_exactly(value, PySet_Type) || value.type().is(ordered_dict_)) {
+    return write_container(value);
+  }
+  if (is_exactly(value, PyTuple_Type) || is_exactly(value, PyFrozenSet_Type) ||
+      is_exactly(value, PyBytes_Type)) {
+    return write_contents(value);
+  }
+  if (!write_special(value)) write_object(value);
+}
+
+// A container that can change must come back as one, however many things refer to it.
+void StateEncoder::write_container(nb::handle value) {
+  if (plan_.pickled.contains(value.ptr())) return write_object(value);
+  const auto [entry, is_new] = containers_.try_emplace(value.ptr(), Visit{containers_.size()});
+  Visit& visit = entry->second;
+  if (!is_new) {
+    must_repeat_ |= (visit.is_over ? plan_.shared : plan_.pickled).insert(value.ptr()).second;
+    json_ += fmt::format(R"({{"shared":[{}]}})", visit.number);
+    return;
+  }
+  const bool is_shared = plan_.shared.contains(value.ptr());
+  if (is_shared) json_ += fmt::format(R"({{"shared":[{},)", visit.number);
+  write_contents(value);
+  if (is_shared) json_ += "]}";
+  visit.is_over = true;
+}
+
+void StateEncoder::write_contents(nb::handle container) {
+  const auto tagged = [&](std::string_view tag, void (StateEncoder::*write_inside)(nb::handle)) {
+    begin_tagged(tag);
+    (this->*write_inside)(container);
+    json_ += '}';
+  };
+  if (is_exactly(container, PyList_Type)) return write_list(container);
+  if (is_exactly(container, PyTuple_Type)) return tagged("tuple", &StateEncoder::write_items);
+  if (is_exactly(container, PySet_Type)) return tagged("set", &StateEncoder::write_items);
+  if (is_exactly(container, PyFrozenSet_Type))
+    return tagged("frozenset", &StateEncoder::write_items);
+  if (is_exactly(container, PyBytes_Type)) return tagged("bytes", &StateEncoder::write_bytes);
+  if (is_exactly(container, PyDict_Type)) return tagged("dict", &StateEncoder::write_entries);
   begin_tagged("ordered_dict");
-  write_entries(value);
+  write_entries(container);
   // A module's state_dict carries the versions of its layers as an attribute.
-  if (const nb::object attributes = value.attr("__dict__"); nb::len(attributes) > 0) {
-    structure_ += R"(,"attributes":)";
+  if (const nb::object attributes = container.attr("__dict__"); nb::len(attributes) > 0) {
+    json_ += R"(,"attributes":)";
     write_entries(attributes);
   }
-  structure_ += '}';
+  json_ += '}';
 }
 
 void StateEncoder::write_child(nb::handle value, std::string_view key) {
   const size_t length = path_.size();
   path_.append(depth_ > 0 ? "." : "").append(key);
   if (++depth_ > deepest_state) {
-    refuse("cannot save '{:.80}...': it is nested more than {} deep, or contains itself", path_,
-           deepest_state);
+    refuse("cannot save '{:.80}...': it is nested more than {} deep", path_, deepest_state);
   }
   write(value);
   --depth_;
@@ -185,112 +268,77 @@ void StateEncoder::write_list(nb::handle list) {
   if (!packed) return write_items(list);
   const auto& [dtype, bytes] = *packed;
   count_nodes(nb::len(list));
+  if (!is_kept()) return write(nb::none());
   const auto& held = objects_.emplace_back(nb::bytes(bytes.data(), bytes.size()));
   begin_tagged("list");
-  write_buffer(
-      {.dtype = dtype, .shape = {PyList_Size(list.ptr())}, .data = PyBytes_AsString(held.ptr())},
-      {});
-  structure_ += '}';
+  write_string(add_buffer(
+      {.dtype = dtype, .shape = {PyList_Size(list.ptr())}, .data = PyBytes_AsString(held.ptr())}));
+  json_ += '}';
 }
 
 void StateEncoder::write_items(nb::handle iterable) {
-  structure_ += '[';
+  json_ += '[';
   size_t index = 0;
   for (const nb::handle item : iterable) {
     write_child(item, std::to_string(index++));
-    structure_ += ',';
+    json_ += ',';
   }
   end_list();
 }
 
 // Keys and values alternate, since JSON's own keys can only be strings.
 void StateEncoder::write_entries(nb::handle dict) {
-  structure_ += '[';
+  json_ += '[';
   size_t index = 0;
   // An OrderedDict's order is not that of the dict beneath it.
   for (const nb::handle entry : dict.attr("items")()) {
     const nb::handle key = PyTuple_GetItem(entry.ptr(), 0);
-    const size_t start = structure_.size();
+    const size_t start = json_.size();
     write_child(key, "(key)");
-    const std::string name = name_of_key(key, std::string_view(structure_).substr(start), index++);
-    structure_ += ',';
+    const std::string name = name_of_key(key, std::string_view(json_).substr(start), index++);
+    json_ += ',';
     write_child(PyTuple_GetItem(entry.ptr(), 1), name);
-    structure_ += ',';
+    json_ += ',';
   }
   end_list();
 }
 
-void StateEncoder::write_foreign(nb::handle value) {
-  const nb::object exported = export_(value);
-  if (!exported.is_none()) return write_tensor(nb::borrow<nb::tuple>(exported));
-  pickled_ = true;
-  begin_tagged("pickle");
-  write_bytes(nb::module_::import_("oarlock._tensors")
-                  .attr("pickled")(value, path_, form_ == SaveForm::shards));
-  structure_ += '}';
-}
-
 void StateEncoder::write_bytes(nb::handle bytes) {
+  if (!is_kept()) return write(nb::none());
   const auto& held = objects_.emplace_back(nb::borrow(bytes));
-  write_buffer({.shape = {PyBytes_Size(held.ptr())}, .data = PyBytes_AsString(held.ptr())}, {});
+  write_string(
+      add_buffer({.shape = {PyBytes_Size(held.ptr())}, .data = PyBytes_AsString(held.ptr())}));
 }
 
-void StateEncoder::write_tensor(const nb::tuple& exported) {
-  const nb::handle source = exported[0];
-  Buffer buffer;
-  std::string identity;
-  if (PyTuple_Check(source.ptr())) {
-    const auto deferred = nb::borrow<nb::tuple>(source);
-    buffer.shape = nb::cast<std::vector<int64_t>>(deferred[0]);
-    buffer.strides = nb::cast<std::vector<int64_t>>(deferred[1]);
-    identity = nb::cast<std::string>(deferred[2]);
-    buffer.copy_to =
-        [copy = nb::handle(objects_.emplace_back(deferred[3]))](std::span<std::byte> bytes) {
-          const nb::gil_scoped_acquire gil;
-          copy(nb::steal(PyMemoryView_FromMemory(reinterpret_cast<char*>(bytes.data()),
-                                                 std::ssize(bytes), PyBUF_WRITE)));
-        };
-  } else {
-    const auto& array = arrays_.emplace_back(nb::cast<nb::ndarray<nb::ro>>(source, false));
-    buffer.dtype = stored_type(array.dtype());
-    buffer.data = array.data();
-    buffer.shape.assign(array.shape_ptr(), array.shape_ptr() + array.ndim());
-    buffer.strides.assign(array.stride_ptr(), array.stride_ptr() + array.ndim());
-    if (array.size() > 0) append_bytes<const void*>(identity, {&buffer.data, 1});
+// One pickler takes all the objects in turn, so a later one can refer to parts of an earlier one.
+void StateEncoder::write_object(nb::handle value) {
+  if (!pickler_.is_valid()) {
+    pickler_ =
+        nb::module_::import_("oarlock._tensors.objects")
+            .attr("ObjectPickler")(plan_.by_value, form_ == SaveForm::shards || in_per_rank_);
   }
-  begin_tagged("as");
-  checkpoint::append_quoted(structure_, nb::cast<std::string_view>(exported[1]));
-  if (const nb::handle details = exported[2]; !details.is_none()) {
-    for (const auto [key, value] : nb::borrow<nb::dict>(details)) {
-      if (const auto name = nb::cast<std::string_view>(key); name == "stored") {
-        buffer.dtype = checkpoint::parse_dtype(nb::cast<std::string_view>(value));
-      } else {
-        structure_.append(",\"").append(name).append("\":");
-        write(value);
-      }
-    }
+  pickled_ |= is_kept();
+  const std::string key = path_;
+  size_t count = 0;
+  const auto take_tensor = nb::cpp_function([&](nb::handle inner) {
+    path_ = fmt::format("{}.({})", key, count);
+    if (!write_special(inner)) return false;
+    json_ += ',';
+    ++count;
+    return true;
+  });
+  json_ += R"({"tensors":[)";
+  const nb::object bytes = pickler_.attr("dump")(value, key, take_tensor);
+  end_list();
+  path_ = key;
+  if (bytes.is_none()) {
+    must_repeat_ = plan_.by_value = true;
+    pickler_.reset();
+    return;
   }
-  if (const auto order = memory_order(buffer); !order.empty()) {
-    structure_ += fmt::format(R"(,"order":[{}])", fmt::join(order, ","));
-  }
-  if (!identity.empty()) {
-    identity += static_cast<char>(buffer.dtype);
-    append_bytes<int64_t>(identity, buffer.shape);
-    append_bytes<int64_t>(identity, buffer.strides);
-  }
-  structure_ += R"(,"tensor":)";
-  write_buffer(std::move(buffer), std::move(identity));
-  structure_ += '}';
-}
-
-void StateEncoder::write_buffer(Buffer buffer, std::string identity) {
-  if (!identity.empty()) {
-    const auto [known, is_new] = identities_.try_emplace(std::move(identity), buffers_.size());
-    if (!is_new) return checkpoint::append_quoted(structure_, buffers_[known->second].name);
-  }
-  buffer.name = path_;
-  while (!names_.insert(buffer.name).second) buffer.name += fmt::format("#{}", buffers_.size());
-  checkpoint::append_quoted(structure_, buffers_.emplace_back(std::move(buffer)).name);
+  json_ += R"(,"object":)";
+  write_bytes(bytes);
+  json_ += '}';
 }
 
 }  // namespace oarlock::python

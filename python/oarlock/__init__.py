@@ -3,7 +3,7 @@
 import copyreg
 import importlib
 
-from oarlock._checkpoint_dir import checkpoint_dir
+from oarlock._checkpoint_dir import checkpoint_dir, commit_after
 from oarlock._core import (
     CheckpointError,
     __version__,
@@ -23,6 +23,7 @@ from oarlock._core import (
     world_rank,
     world_size,
 )
+from oarlock._per_rank import per_rank
 
 # By name, as any function is. After `from oarlock import report`, a pickled function holds it.
 copyreg.pickle(type(report), lambda function: function.__qualname__)
@@ -79,11 +80,13 @@ __all__ = [
     "__version__",
     "callbacks",
     "checkpoint_dir",
+    "commit_after",
     "in_job",
     "load_checkpoint",
     "load_checkpoint_dir",
     "load_checkpoint_shard",
     "local_rank",
+    "per_rank",
     "read_checkpoint",
     "report",
     "role",

@@ -3,14 +3,20 @@
 import contextlib
 import os
 import posixpath
-import shutil
+import select
 import signal
 import socket
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from oarlock._startup._oarlock_startup import wire
+
+# S3 takes 10,000 parts, so a file may have 640 GB.
+_PART_BYTES = 64 << 20
+_UPLOADS_AT_ONCE = 8
 
 
 def _open(url: str) -> tuple[Any, str]:
@@ -25,68 +31,104 @@ def _open(url: str) -> tuple[Any, str]:
     return storage, path + colons + rest
 
 
-def download(url: str, destination: str) -> None:
-    storage, path = _open(url)
-    storage.get_file(path, destination)
-    with open(destination, "rb") as file:
-        os.fsync(file.fileno())
-
-
-def download_if_there(url: str, destination: str) -> None:
-    with contextlib.suppress(FileNotFoundError):
-        download(url, destination)
-
-
 # `exists`, `isfile`, `find` and `walk` take any error, a refused login too, for "nothing there".
 # A job would then start afresh, so only `ls` and `info` are asked.
-def _is_file(storage: Any, path: str) -> bool:
+def _size(storage: Any, path: str) -> int | None:
     try:
-        return bool(storage.info(path)["type"] == "file")
+        info = storage.info(path)
     except (FileNotFoundError, NotADirectoryError):
-        return False
+        return None
+    return int(info["size"]) if info["type"] == "file" else None
 
 
-def _entries(storage: Any, path: str) -> list[dict[str, Any]]:
+def _entries(storage: Any, path: str) -> list[str]:
     try:
         listed = storage.ls(path, detail=True)
     except FileNotFoundError:
         return []
-    return [entry for entry in listed if entry["name"].rstrip("/") != path.rstrip("/")]
+    names = (entry["name"].rstrip("/") for entry in listed)
+    return [name for name in names if name != path.rstrip("/")]
 
 
-def existing(url: str) -> list[str]:
-    return [url] if _is_file(*_open(url)) else []
+def _make_parent(storage: Any, path: str) -> None:
+    # An object store has no folders, and asking for one would make a mistyped bucket.
+    if not storage.async_impl:
+        storage.makedirs(posixpath.dirname(path), exist_ok=True)
 
 
-def folders_in(url: str) -> list[str]:
-    folders = (entry["name"] for entry in _entries(*_open(url)) if entry["type"] != "file")
-    return [posixpath.basename(folder.rstrip("/")) for folder in folders]
+def _flush(path: str) -> None:
+    with open(path, "rb") as file:
+        os.fsync(file.fileno())
+
+
+def _draft_for(storage: Any, path: str) -> str:
+    """An object appears whole or not at all, but a file on a disk needs a rename for that."""
+    _make_parent(storage, path)
+    return f"{path}.draft" if "file" in storage.protocol else path
+
+
+def _put_in_place(draft: str, path: str) -> None:
+    if draft != path:
+        _flush(draft)
+        os.rename(draft, path)
+
+
+def download(url: str, destination: str) -> list[str]:
+    """Answers with nothing if there is no such file."""
+    storage, path = _open(url)
+    try:
+        storage.get_file(path, destination)
+    except FileNotFoundError:
+        return []
+    _flush(destination)
+    return [destination]
+
+
+def entries(url: str) -> list[str]:
+    return [posixpath.basename(name) for name in _entries(*_open(url))]
+
+
+def size(url: str) -> list[str]:
+    found = _size(*_open(url))
+    return [] if found is None else [str(found)]
 
 
 def read(url: str) -> list[str]:
     """The file's text, if there is one."""
     storage, path = _open(url)
-    return [storage.cat_file(path).decode(errors="replace")] if _is_file(storage, path) else []
+    return [] if _size(storage, path) is None else [storage.cat_file(path).decode(errors="replace")]
 
 
 def upload(folder: str, url: str, *names: str) -> None:
     storage, path = _open(url)
-    # Links keep the files alive if the folder is pruned meanwhile. The name is always the same,
-    # so that those of an upload that was killed do not stay for good.
-    snapshot = Path(folder).with_name(".upload")
-    shutil.rmtree(snapshot, ignore_errors=True)
-    snapshot.mkdir()
+
+    def put(name: str) -> None:
+        target = posixpath.join(path, name)
+        draft = _draft_for(storage, target)
+        storage.put_file(str(Path(folder, name)), draft)
+        _put_in_place(draft, target)
+
+    # Only the stores that are built on asyncio promise to be safe on several threads.
+    with ThreadPoolExecutor(_UPLOADS_AT_ONCE if storage.async_impl else 1) as pool:
+        list(pool.map(put, names))
+
+
+def move(source_url: str, target_url: str) -> None:
+    """The store copies the bytes itself."""
+    storage, source = _open(source_url)
+    _, target = _open(target_url)
+    if _size(storage, source) is None and _size(storage, target) is not None:
+        return
+    _make_parent(storage, target)
+    if "file" in storage.protocol:
+        os.rename(source, target)
+        return
     try:
-        for index, name in enumerate(names):
-            os.link(Path(folder, name), snapshot / str(index))
-        for index, name in enumerate(names):
-            target = posixpath.join(path, name)
-            # An object store has no folders, and asking for one would make a mistyped bucket.
-            if not storage.async_impl:
-                storage.makedirs(posixpath.dirname(target), exist_ok=True)
-            storage.put_file(str(snapshot / str(index)), target)
-    finally:
-        shutil.rmtree(snapshot)
+        storage.cp_file(source, target)
+    except NotImplementedError:
+        # Those that are older than `cp_file`, such as s3fs 0.4, take no patterns.
+        storage.copy(source, target)
+    _remove(storage, source)
 
 
 def remove(url: str) -> None:
@@ -96,26 +138,46 @@ def remove(url: str) -> None:
 
 def _remove(storage: Any, path: str) -> None:
     # Most stores' `rm` takes a path for a pattern, so "lr[12]" would remove "lr1" instead.
-    if _is_file(storage, path):
+    if _size(storage, path) is not None:
         try:
             storage.rm_file(path)
         except NotImplementedError:
-            # Those that are older than `rm_file`, such as s3fs 0.4, take no patterns.
             storage.rm(path)
         return
     for entry in _entries(storage, path):
-        _remove(storage, entry["name"])
+        _remove(storage, entry)
     # In an object store the folder has gone with its last file.
     if not storage.async_impl:
         with contextlib.suppress(FileNotFoundError):
             storage.rmdir(path)
 
 
+class _Writer:
+    """Writes one file at a time, from bytes that follow each request."""
+
+    def __init__(self, program: socket.socket) -> None:
+        self._program = program
+
+    def begin(self, url: str) -> None:
+        storage, self._path = _open(url)
+        self._draft = _draft_for(storage, self._path)
+        self._file = storage.open(self._draft, "wb", block_size=_PART_BYTES)
+
+    def append(self, count: str) -> None:
+        rest = memoryview(data := bytearray(int(count)))
+        while rest:
+            rest = rest[self._program.recv_into(rest) :]
+        self._file.write(data)
+
+    def finish(self) -> None:
+        self._file.close()
+        _put_in_place(self._draft, self._path)
+
+
 def _serve(program: socket.socket) -> None:
-    calls: dict[str, Any] = {
-        call.__name__: call
-        for call in (download, download_if_there, existing, folders_in, read, upload, remove)
-    }
+    writer = _Writer(program)
+    offered: list[Any] = [download, entries, size, read, upload, move, remove]
+    calls = {call.__name__: call for call in (*offered, writer.begin, writer.append, writer.finish)}
     while True:
         (name, *arguments), _ = wire.receive(program)
         try:
@@ -125,9 +187,20 @@ def _serve(program: socket.socket) -> None:
         wire.send(program, answer)
 
 
+def _end_with(program: socket.socket) -> None:
+    """Leaves at once, even if the store is not answering, and closes no half-written file."""
+    watch = select.poll()
+    watch.register(program, select.POLLRDHUP)
+    watch.poll()
+    os._exit(0)
+
+
 if __name__ == "__main__":
     # A scheduler signals every process of a job, whose last checkpoint is then still to be sent.
     for number in (signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
-    with contextlib.suppress(EOFError):
-        _serve(socket.socket(fileno=int(sys.argv[1])))
+    connection = socket.socket(fileno=int(sys.argv[1]))
+    threading.Thread(target=_end_with, args=[connection], daemon=True).start()
+    with contextlib.suppress(EOFError, ConnectionError):
+        _serve(connection)
+    os._exit(0)

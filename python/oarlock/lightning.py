@@ -7,6 +7,7 @@ from typing import Any
 
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
+from lightning.pytorch.plugins.io import AsyncCheckpointIO
 
 import oarlock
 from oarlock import _core
@@ -19,6 +20,28 @@ def last_checkpoint() -> Path | None:
     """For `trainer.fit(..., ckpt_path=)`. None on a fresh start."""
     folder = oarlock.load_checkpoint_dir()
     return None if folder is None else folder / _FILE
+
+
+def _keep_own_paths(strategy: Any) -> None:
+    """Sharded strategies give rank 0's path to every rank, whose host may not have that folder."""
+    broadcast = strategy.broadcast
+
+    def broadcast_but_paths(value: Any, *arguments: Any, **keywords: Any) -> Any:
+        received = broadcast(value, *arguments, **keywords)
+        is_ours = isinstance(value, str | Path) and Path(value).name == _FILE
+        return value if is_ours else received
+
+    strategy.broadcast = broadcast_but_paths
+
+
+def _commit_after_writing(writer: AsyncCheckpointIO) -> None:
+    def raise_its_error() -> None:
+        if writer._error:
+            raise writer._error
+
+    # It has one thread, so this runs after the write. A rank that writes nothing has none.
+    if writer._executor is not None:
+        oarlock.commit_after(writer._executor.submit(raise_its_error))
 
 
 class OarlockCallback(Checkpoint):  # type: ignore[misc]
@@ -43,6 +66,8 @@ class OarlockCallback(Checkpoint):  # type: ignore[misc]
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self._term_handler = signal.getsignal(signal.SIGTERM)
+        if trainer.world_size > 1 and "broadcast" not in vars(trainer.strategy):
+            _keep_own_paths(trainer.strategy)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         check_one_gang(trainer.world_size, "Trainer(devices=, num_nodes=) must multiply to that")
@@ -95,4 +120,6 @@ class OarlockCallback(Checkpoint):  # type: ignore[misc]
         self._stopped_in = this_job() if trainer.should_stop else None
         with oarlock.checkpoint_dir() as folder:
             trainer.save_checkpoint(folder / _FILE, weights_only=False)
+            if isinstance(writer := trainer.strategy.checkpoint_io, AsyncCheckpointIO):
+                _commit_after_writing(writer)
         self._has_saved = True

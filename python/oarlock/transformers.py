@@ -8,6 +8,7 @@ from typing import Any
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
 import oarlock
+from oarlock import _core
 from oarlock._callback_checks import check_one_gang, check_resumed, this_job
 
 _STATE = "trainer_state.json"
@@ -38,6 +39,7 @@ class OarlockCallback(TrainerCallback):  # type: ignore[misc]
         check_one_gang(args.world_size, "on a CPU, set TrainingArguments(use_cpu=True)")
         if args.save_only_model:
             raise ValueError("save_only_model=True leaves out the optimizer, which a restart needs")
+        _core.limit_checkpoints(max(args.save_total_limit or 0, 0))
         newest = oarlock.load_checkpoint_dir()
         if newest is None:
             return

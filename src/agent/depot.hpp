@@ -3,6 +3,7 @@
 #include <memory>
 #include <stop_token>
 
+#include "checkpoint/store.hpp"
 #include "model/messages.hpp"
 #include "os/files.hpp"
 
@@ -14,18 +15,15 @@ class Depot {
  public:
   virtual ~Depot() = default;
 
-  /// Where this host's tasks put the folders of a save.
-  virtual fs::path staging(const RunSpec& run, const SaveId& save) const = 0;
-  /// Both return once the part is on the job's disk.
-  virtual FileEntry store_image(const RunSpec& run, const SaveId& save, int task,
-                                std::string_view image, const std::stop_token& stop) = 0;
-  virtual std::vector<FileEntry> store_folder(const RunSpec& run, const SaveId& save, int task,
-                                              const std::stop_token& stop) = 0;
-
-  /// A folder here that holds the checkpoint, or at least one task's part. It lasts until
-  /// `reader` fetches another. Called from one thread.
-  virtual fs::path fetch(const CheckpointRef& checkpoint, std::optional<int> part, int reader,
-                         const std::stop_token& stop) = 0;
+  /// Whether every path of the controller's is this host's too.
+  virtual bool is_controllers_machine() const = 0;
+  /// Whether this host can write to the run's folder of checkpoints. Any thread may ask.
+  virtual bool shares_checkpoints(const RunSpec& run, const std::stop_token& stop) = 0;
+  /// The run's checkpoints, or the one that it was given, by way of the controller.
+  virtual std::unique_ptr<checkpoint::Store> open_link(const RunSpec& run, int attempt, bool given,
+                                                       const std::stop_token& stop) = 0;
+  /// For checkpoints on their way between this host and a store.
+  virtual fs::path scratch(const RunSpec& run) = 0;
 
   /// The folder here that holds a run's function.
   virtual fs::path fetch_call(const RunSpec& run, const std::stop_token& stop) = 0;

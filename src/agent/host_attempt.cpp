@@ -4,22 +4,24 @@
 
 #include <csignal>
 
+#include "checkpoint/url_store.hpp"
 #include "os/machine.hpp"
 #include "os/process_tree.hpp"
 
 namespace oarlock::agent {
 
 HostAttempt::HostAttempt(link::Loop& loop, Uplink& uplink, Launcher& launcher, SaveBuffers& buffers,
-                         Depot& depot, Prepare plan, link::Handler on_written)
+                         Depot& depot, Prepare plan, const link::Handler& on_written)
     : loop_(loop),
       uplink_(uplink),
       launcher_(launcher),
       depot_(depot),
       plan_(std::move(plan)),
-      writes_(loop, std::move(on_written)),
-      desk_(loop, uplink, buffers, depot, writes_, plan_),
+      writes_(loop, on_written),
+      saves_(loop, uplink, buffers, depot, plan_, on_written),
+      loads_(loop, uplink, buffers, saves_, depot, plan_),
       server_(
-          loop, uplink, desk_, plan_, gang_,
+          loop, uplink, saves_, loads_, plan_, gang_,
           [this](int id) { return tasks_.contains(id) ? &tasks_.at(id) : nullptr; },
           [this](const Task& task, link::Handler then) { store_results(task, std::move(then)); }),
       stacks_(loop, uplink, fs::path(launcher.spec().code.copy).lexically_normal()),
@@ -211,6 +213,7 @@ void HostAttempt::obey(const Stop& order) {
 
 bool HostAttempt::signal_descendants(int signal, std::set<pid_t> spared) {
   spared.merge(launcher_.interpreter_pids());
+  spared.merge(checkpoint::UrlStore::helper_pids());
   bool any = false;
   for (const auto& process : os::descendants(spared)) {
     // One that sudo started is beyond reach, and waiting for it would never end.
@@ -229,8 +232,8 @@ std::optional<Cleared> HostAttempt::try_clear() {
     server_.drain(task);
     task.drain_output();
   }
-  if (writes_.busy()) return std::nullopt;
-  return Cleared{plan_.attempt, desk_.held()};
+  if (!saves_.finish_writing() || writes_.busy()) return std::nullopt;
+  return Cleared{plan_.attempt, saves_.held()};
 }
 
 void HostAttempt::on_window_open() {

@@ -13,7 +13,7 @@ class HostAttempt {
  public:
   /// Holds the ports, and tells the controller once it is ready. Throws if it cannot.
   HostAttempt(link::Loop& loop, Uplink& uplink, Launcher& launcher, SaveBuffers& buffers,
-              Depot& depot, Prepare plan, link::Handler on_written);
+              Depot& depot, Prepare plan, const link::Handler& on_written);
 
   int number() const { return plan_.attempt; }
   void obey(Start& order);
@@ -24,8 +24,10 @@ class HostAttempt {
   }
   void obey(const StopAt& order) { server_.stops().stop_at(order.call); }
   void obey(const TakeStacks& order) { stacks_.take(order, running_, server_.groups().waits()); }
-  void obey(const CheckpointGiven& given) { desk_.obey(given); }
-  void obey(const SaveFailed& failed) { desk_.obey(failed); }
+  void obey(const CheckpointGiven& given) { loads_.obey(given); }
+  void obey(const PersistSave& order) { saves_.obey(order); }
+  void obey(const SaveReleased& released) { saves_.obey(released); }
+  void obey(const AbandonSaves& order) { saves_.obey(order); }
   void on_reaped(const os::Reaped& end);
   void on_window_open();
   /// Something once it has been stopped and nothing of it is left.
@@ -67,7 +69,8 @@ class HostAttempt {
   std::vector<os::Fd> long_variables_;
   /// The attempt is not over until these are.
   link::Errands writes_;
-  CheckpointDesk desk_;
+  SaveServer saves_;
+  LoadServer loads_;
   TaskServer server_;
   StackTaker stacks_;
   std::optional<MemoryWatch> memory_watch_;

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "checkpoint/checksum.hpp"
+#include "checkpoint/format/checksum.hpp"
 #include "store/job_folder.hpp"
 #include "wire/json.hpp"
 

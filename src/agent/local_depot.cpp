@@ -1,27 +1,35 @@
+#include <mutex>
+
 #include "agent/depot.hpp"
-#include "checkpoint/staging.hpp"
+#include "checkpoint/folder_store.hpp"
 
 namespace oarlock::agent {
 namespace {
 
 class LocalDepot : public Depot {
  public:
-  fs::path staging(const RunSpec& run, const SaveId& save) const override {
-    return checkpoint::staging_folder(checkpoints_folder(run), save);
+  ~LocalDepot() override {
+    std::error_code ignored;
+    for (const auto& folder : scratches_) fs::remove_all(folder, ignored);
   }
-  FileEntry store_image(const RunSpec& run, const SaveId& save, int task, std::string_view image,
-                        const std::stop_token& stop) override {
-    return checkpoint::write_durably(staging(run, save),
-                                     checkpoint::tensor_file_name(save.form, task), image, stop);
+
+  bool is_controllers_machine() const override { return true; }
+  bool shares_checkpoints(const RunSpec& /*run*/, const std::stop_token& /*stop*/) override {
+    return true;
   }
-  std::vector<FileEntry> store_folder(const RunSpec& run, const SaveId& save, int task,
-                                      const std::stop_token& /*stop*/) override {
-    return checkpoint::seal_part(staging(run, save), checkpoint::part_folder(task));
+  std::unique_ptr<checkpoint::Store> open_link(const RunSpec& run, int /*attempt*/, bool given,
+                                               const std::stop_token& /*stop*/) override {
+    return std::make_unique<checkpoint::FolderStore>(given ? run.from_checkpoint
+                                                           : checkpoints_folder(run));
   }
-  fs::path fetch(const CheckpointRef& checkpoint, std::optional<int> /*part*/, int /*reader*/,
-                 const std::stop_token& /*stop*/) override {
-    return checkpoint.path;
+  fs::path scratch(const RunSpec& run) override {
+    fs::path folder = fs::path(run.folder) / "scratch";
+    const std::scoped_lock lock(mutex_);
+    // An earlier agent may have died with files half made.
+    if (scratches_.insert(folder).second) fs::remove_all(folder);
+    return folder;
   }
+
   fs::path fetch_call(const RunSpec& run, const std::stop_token& /*stop*/) override {
     return run.call_folder;
   }
@@ -32,6 +40,10 @@ class LocalDepot : public Depot {
 
   void store_results(int /*attempt*/, const std::string& /*task*/,
                      const std::stop_token& /*stop*/) override {}
+
+ private:
+  std::mutex mutex_;
+  std::set<fs::path> scratches_;
 };
 
 }  // namespace

@@ -20,6 +20,8 @@ bool is_output(const fs::directory_entry& entry, std::optional<fs::file_time_typ
          entry.path().parent_path().filename() != "__pycache__";
 }
 
+}  // namespace
+
 bool is_shared(link::FileLink& link, wire::Area area) {
   link.tell(wire::Probe{area});
   const auto marker = link.expect<wire::Marker>();
@@ -28,8 +30,6 @@ bool is_shared(link::FileLink& link, wire::Area area) {
   link.finish_sending();
   return seen;
 }
-
-}  // namespace
 
 Outpost::Outpost(wire::JoinOrder order) : order_(std::move(order)), scratch_(order_.scratch) {
   auto link = open_file_link({});
@@ -40,7 +40,6 @@ Outpost::Outpost(wire::JoinOrder order) : order_(std::move(order)), scratch_(ord
         {"the job was started again while this host was away, and its code may have changed; run "
          "this command again"});
   }
-  // Network file systems are slow to show a rename, so checkpoints go direct only on one machine.
   is_controllers_machine_ = brief_.boot_id == os::boot_id() && is_shared(link, wire::Area::job);
   shares_working_folder_ = is_controllers_machine_ ? fs::is_directory(brief_.spec.working_folder)
                                                    : is_shared(link, wire::Area::working);

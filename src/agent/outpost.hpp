@@ -40,6 +40,9 @@ class Outpost {
   bool shares_job_dir_ = false;
 };
 
+/// Whether this host sees one of the controller's folders under the same path.
+bool is_shared(link::FileLink& link, wire::Area area);
+
 std::unique_ptr<Depot> make_remote_depot(const Outpost& outpost);
 
 /// Removes a scratch folder, but for files that tasks wrote and that never got home. Returns

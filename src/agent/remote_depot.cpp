@@ -1,8 +1,8 @@
-#include <algorithm>
+#include <unistd.h>
 
-#include "agent/outpost.hpp"
-#include "checkpoint/checksum.hpp"
-#include "checkpoint/staging.hpp"
+#include <mutex>
+
+#include "agent/link_store.hpp"
 
 namespace oarlock::agent {
 namespace {
@@ -16,66 +16,25 @@ class RemoteDepot : public Depot {
     }
   }
 
-  fs::path staging(const RunSpec& /*run*/, const SaveId& save) const override {
-    return checkpoint::staging_folder(outpost_.scratch() / "saves", save);
-  }
+  bool is_controllers_machine() const override { return false; }
 
-  FileEntry store_image(const RunSpec& /*run*/, const SaveId& save, int task,
-                        std::string_view image, const std::stop_token& stop) override {
-    const std::string name = checkpoint::tensor_file_name(save.form, task);
-    auto link = outpost_.open_file_link(stop);
-    link.tell(wire::PutPart{save});
-    link.send_bytes(name, image);
-    link.finish_sending();
-    return {name, image.size(), checkpoint::checksum(image)};
-  }
-
-  std::vector<FileEntry> store_folder(const RunSpec& run, const SaveId& save, int task,
-                                      const std::stop_token& stop) override {
-    const std::string part = checkpoint::part_folder(task);
-    auto files = checkpoint::seal_part(staging(run, save), part, os::Durability::cached);
-    auto link = outpost_.open_file_link(stop);
-    link.tell(wire::PutPart{save});
-    link.tell(wire::FileStart{part});
-    link.send_tree(staging(run, save) / part, part);
-    link.finish_sending();
-    fs::remove_all(staging(run, save) / part);
-    return files;
-  }
-
-  fs::path fetch(const CheckpointRef& checkpoint, std::optional<int> part, int reader,
-                 const std::stop_token& stop) override {
-    const SaveForm form = checkpoint.info.save.form;
-    fs::path folder = outpost_.scratch() / "loads" / checkpoint::checksum(checkpoint.path);
-    const fs::path previous = std::exchange(last_read_[reader], folder);
-    if (!previous.empty() && std::ranges::none_of(last_read_, [&](const auto& entry) {
-          return entry.second == previous;
-        })) {
-      fs::remove_all(previous);
+  bool shares_checkpoints(const RunSpec& run, const std::stop_token& stop) override {
+    const std::scoped_lock lock(mutex_);
+    if (!shared_.contains(run.number)) {
+      auto link = outpost_.open_file_link(stop);
+      shared_[run.number] = is_shared(link, wire::Area::checkpoints) &&
+                            access(checkpoints_folder(run).c_str(), W_OK) == 0;
     }
-    // The task itself says what is wrong with asking for the wrong form, or a shard that is not
-    // there.
-    const bool exists =
-        is_folder(form) ? !part : part && *part >= 0 && *part < checkpoint.info.world_size;
-    if (!exists) return checkpoint.path;
-    const std::string wanted =
-        is_folder(form) ? "files" : checkpoint::tensor_file_name(form, *part);
-    if (fs::exists(folder / wanted)) return folder;
-
-    const fs::path draft = outpost_.scratch() / "loads" / "draft";
-    fs::remove_all(draft);
-    const std::string source = checkpoint.own ? fs::path(checkpoint.path).filename() : ".";
-    auto link = outpost_.open_file_link(stop);
-    link.tell(wire::Fetch{checkpoint.own ? wire::Area::checkpoints : wire::Area::given,
-                          source,
-                          {checkpoint::manifest_name, wanted}});
-    link.receive_tree(draft, os::Durability::cached);
-    fs::create_directories(folder);
-    for (const auto& name : {std::string(checkpoint::manifest_name), wanted}) {
-      fs::rename(draft / name, folder / name);
-    }
-    return folder;
+    return shared_.at(run.number);
   }
+
+  std::unique_ptr<checkpoint::Store> open_link(const RunSpec& /*run*/, int attempt, bool given,
+                                               const std::stop_token& stop) override {
+    return std::make_unique<LinkStore>(outpost_, attempt,
+                                       given ? wire::Area::given : wire::Area::checkpoints, stop);
+  }
+
+  fs::path scratch(const RunSpec& /*run*/) override { return outpost_.scratch(); }
 
   fs::path fetch_call(const RunSpec& run, const std::stop_token& stop) override {
     if (call_run_ == run.number) return call_folder();
@@ -121,7 +80,9 @@ class RemoteDepot : public Depot {
   fs::path call_folder() const { return outpost_.scratch() / "calls"; }
 
   const Outpost& outpost_;
-  std::map<int, fs::path> last_read_;
+  std::mutex mutex_;
+  /// By run.
+  std::map<int, bool> shared_;
   std::optional<int> call_run_;
   std::optional<int> datasets_run_;
 };

@@ -16,11 +16,13 @@ os::Fd listen_on(const std::string& address) {
 
 }  // namespace
 
-TaskServer::TaskServer(link::Loop& loop, Uplink& uplink, CheckpointDesk& desk, const Prepare& plan,
-                       const Gang& gang, FindTask find_task, StoreResults store_results)
+TaskServer::TaskServer(link::Loop& loop, Uplink& uplink, SaveServer& saves, LoadServer& loads,
+                       const Prepare& plan, const Gang& gang, FindTask find_task,
+                       StoreResults store_results)
     : loop_(loop),
       uplink_(uplink),
-      desk_(desk),
+      saves_(saves),
+      loads_(loads),
       plan_(plan),
       gang_(gang),
       find_task_(std::move(find_task)),
@@ -48,7 +50,8 @@ void TaskServer::accept_waiting() {
         },
         [this, caller](const auto&) {
           forward_reports(*caller);
-          if (caller->task != nullptr) desk_.on_caller_gone(*caller);
+          if (caller->task != nullptr) saves_.on_caller_gone(*caller);
+          loads_.on_caller_gone(*caller);
           groups_.on_caller_gone(*caller);
           callers_.erase(caller);
         });
@@ -115,10 +118,11 @@ void TaskServer::on_message(Caller& caller, wire::FromTask message, const std::s
           [&]<class Call>(Call& checkpoint_call) {
             // A checkpoint records how many reports came before it.
             drain_mailboxes(task);
-            desk_.serve(caller, checkpoint_call);
-            if constexpr (std::is_same_v<Call, wire::EndSave> ||
-                          std::is_same_v<Call, wire::SkipSave>) {
-              caller.channel.tell(wire::Done{});
+            if constexpr (requires { loads_.serve(caller, checkpoint_call); }) {
+              loads_.serve(caller, checkpoint_call);
+            } else {
+              saves_.serve(caller, checkpoint_call);
+              if (!std::is_same_v<Call, wire::BeginSave>) caller.channel.tell(wire::Done{});
             }
           }},
       message);

@@ -2,8 +2,8 @@
 
 #include <list>
 
-#include "agent/checkpoint_desk.hpp"
 #include "agent/group_desk.hpp"
+#include "agent/load_server.hpp"
 #include "agent/stop_desk.hpp"
 
 namespace oarlock::agent {
@@ -18,8 +18,8 @@ class TaskServer {
   /// Sends home the files that a task's function has left, and then calls back.
   using StoreResults = std::function<void(const Task&, link::Handler)>;
 
-  TaskServer(link::Loop& loop, Uplink& uplink, CheckpointDesk& desk, const Prepare& plan,
-             const Gang& gang, FindTask find_task, StoreResults store_results);
+  TaskServer(link::Loop& loop, Uplink& uplink, SaveServer& saves, LoadServer& loads,
+             const Prepare& plan, const Gang& gang, FindTask find_task, StoreResults store_results);
 
   const std::string& address() const { return address_; }
   /// Handles all that a task has sent, so that the controller hears it before the task's exit.
@@ -41,7 +41,8 @@ class TaskServer {
 
   link::Loop& loop_;
   Uplink& uplink_;
-  CheckpointDesk& desk_;
+  SaveServer& saves_;
+  LoadServer& loads_;
   const Prepare& plan_;
   const Gang& gang_;
   FindTask find_task_;

@@ -1,43 +1,42 @@
 #pragma once
 
-#include "checkpoint/manifest.hpp"
+#include "checkpoint/listing.hpp"
 
-// Finding and reading committed checkpoints. Every call blocks, and throws CheckpointError.
 namespace oarlock::checkpoint {
 
-/// "checkpoint_000007".
-std::string checkpoint_name(int64_t number);
+/// The owner of one run's checkpoints: it alone commits, chooses and prunes them. Every call
+/// blocks, and tries again after an error that may pass.
+class Catalog {
+ public:
+  /// The store must outlive it.
+  Catalog(CatalogStore& store, Retries retries) : store_(store), retries_(std::move(retries)) {}
 
-std::optional<int64_t> checkpoint_number(const std::string& name);
+  /// Finds what an attempt starts from: the newest whole checkpoint here or in the mirror, else the
+  /// one that the run was given. What it takes from the mirror is then here too. No save may be
+  /// under way. Throws rather than pass over one that may be whole, or start afresh.
+  /// `choice.complaints` is filled either way.
+  void choose(const RunSpec& run, CatalogStore* mirror, Choice& choice);
 
-/// The committed checkpoints of a folder by number, whatever their condition.
-std::map<int64_t, fs::path> list_checkpoints(const fs::path& checkpoints);
+  /// `parts` is by task. Throws, and lists nothing, unless they make a checkpoint that loads.
+  Committed commit(CheckpointInfo info, const std::map<int, WrittenPart>& parts);
 
-/// Checks that the files have their sizes and, if `thorough`, their checksums.
-Manifest verify(const fs::path& checkpoint, bool thorough);
+  void discard(const SaveId& save);
+  /// Those that another job or the replicator is reading, or that cannot be removed now, are left
+  /// for `finish_pruning`.
+  void prune(int64_t number);
+  void finish_pruning();
 
-/// The newest that is whole; nothing if there is none at all. Each damaged one that it passes
-/// adds a complaint, and it throws if all are damaged.
-std::optional<CheckpointRef> newest_whole(const fs::path& checkpoints,
-                                          std::vector<std::string>& complaints);
+ private:
+  void discard_all_saves();
+  FileEntry write_index(const std::string& staging, const std::map<int, WrittenPart>& parts);
 
-/// Takes a checkpoint's folder, a folder of checkpoints, or a job's or run's folder.
-CheckpointRef resolve(const fs::path& path, std::vector<std::string>& complaints);
-
-/// Turns the path or job that a run is to start from into one checkpoint's folder. Refuses one that
-/// is missing, or that holds pickled objects and is neither the user's own nor trusted.
-void settle_given(RunSpec& run, std::vector<std::string>& complaints);
-
-/// Whether one of the user's own jobs wrote it, where it still lies.
-bool is_own(const CheckpointRef& checkpoint);
-
-/// Why a checkpoint is not loaded, and what to do.
-std::string untrusted(std::string_view subject);
-
-/// Throws, naming the call that suits it, unless the checkpoint has this form.
-void require_form(const CheckpointRef& checkpoint, SaveForm form);
-
-/// Reads and verifies a state, or one rank's shard.
-Checkpoint read_part(const CheckpointRef& checkpoint, int rank);
+  CatalogStore& store_;
+  Retries retries_;
+  Lineage lineage_;
+  bool has_chosen_ = false;
+  std::set<int64_t> to_prune_;
+  /// Keeps the job that wrote the given checkpoint from pruning it.
+  os::Fd given_;
+};
 
 }  // namespace oarlock::checkpoint

@@ -60,8 +60,8 @@ std::string folded(std::string_view key) {
 }
 
 bool is_repeatable(std::string_view option) {
-  constexpr std::array names{"env",      "role",         "resource", "preload",
-                             "packages", "requirements", "labels",   "dataset"};
+  constexpr std::array names{"env",          "role",   "resource", "preload",       "packages",
+                             "requirements", "labels", "dataset",  "checkpoint-dir"};
   return std::ranges::find(names, option) != names.end();
 }
 

@@ -1,4 +1,5 @@
-#include "checkpoint/catalog.hpp"
+#include "checkpoint/listing.hpp"
+#include "checkpoint/url_store.hpp"
 #include "cli/commands.hpp"
 #include "cli/text.hpp"
 #include "wire/json.hpp"
@@ -19,10 +20,12 @@ struct Listing {
   OARLOCK_FIELDS(number, path, problem, form, step, attempt, time, size, scores)
 };
 
-Listing look_at(int64_t number, const fs::path& path, bool thorough) {
+Listing look_at(checkpoint::CatalogStore& store, int64_t number, bool thorough) {
+  const std::string name = checkpoint::checkpoint_name(number);
+  const std::string path = store.locate(name);
   Listing listing{number, path};
   try {
-    const auto [info, files] = checkpoint::verify(path, thorough);
+    const auto [info, files] = checkpoint::verify(store, name, thorough);
     listing = {number,    path, std::nullopt, info.save.form, info.step, info.save.attempt,
                info.time, 0,    info.scores};
     for (const auto& file : files) listing.size += file.size;
@@ -62,15 +65,18 @@ int jobs_checkpoints(Arguments arguments) {
       arguments);
   const auto job = store::JobFolder::open(job_name(parsed));
   const auto attempts = attempts_of_run(parsed, job);
-  const fs::path folder =
-      job.run_folder(attempts.empty() ? 0 : attempts.back().run) / "checkpoints";
+  const std::string folder = job.checkpoints(attempts.empty() ? 0 : attempts.back().run);
+  const auto store = checkpoint::open_store(folder);
   std::vector<Listing> listings;
   std::vector<Row> rows{{"CHECKPOINT", "FORM", "STEP", "ATTEMPT", "COMMITTED", "SIZE", "SCORES"}};
   std::string problems;
-  for (const auto& [number, path] : checkpoint::list_checkpoints(folder)) {
-    const Listing listing = look_at(number, path, parsed.has("verify"));
-    // A running job may have pruned it meanwhile.
-    if (listing.problem && !fs::exists(path)) continue;
+  for (const int64_t number : checkpoint::list_numbers(*store)) {
+    const Listing listing = look_at(*store, number, parsed.has("verify"));
+    // A running job may have pruned it meanwhile, or be about to commit it.
+    if (listing.problem && !(checkpoint::list_numbers(*store).contains(number) &&
+                             checkpoint::is_committed(*store, number))) {
+      continue;
+    }
     if (listing.problem) problems += fmt::format("oarlock: {}\n", *listing.problem);
     rows.push_back(listing_row(listing));
     listings.push_back(listing);
@@ -80,7 +86,7 @@ int jobs_checkpoints(Arguments arguments) {
   } else if (listings.empty()) {
     fmt::print("job {} has no checkpoints\n", job.name());
   } else {
-    fmt::print("In {}:\n{}", folder.string(), format_table(rows));
+    fmt::print("In {}:\n{}", folder, format_table(rows));
   }
   std::fflush(stdout);
   fmt::print(stderr, "{}", problems);

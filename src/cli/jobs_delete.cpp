@@ -1,16 +1,24 @@
-#include "checkpoint/catalog.hpp"
+#include "checkpoint/folder_store.hpp"
+#include "checkpoint/listing.hpp"
 #include "cli/commands.hpp"
 #include "package/environments.hpp"
 
 namespace oarlock::cli {
 namespace {
 
+size_t count_in(const fs::path& run) {
+  // A --checkpoint-dir is only linked to, and stays.
+  if (fs::is_symlink(run / "checkpoints")) return 0;
+  checkpoint::FolderStore store(run / "checkpoints");
+  return checkpoint::list_numbers(store).size();
+}
+
 size_t count_checkpoints(const store::JobFolder& job) {
-  size_t count = checkpoint::list_checkpoints(job.path() / "checkpoints").size();
+  size_t count = count_in(job.path());
   // A logdir of the user's own is only linked to, and stays.
   if (!fs::is_directory(fs::symlink_status(job.logdir_link()))) return count;
   for (const auto& run : fs::directory_iterator(job.logdir_link())) {
-    count += checkpoint::list_checkpoints(run.path() / "checkpoints").size();
+    count += count_in(run.path());
   }
   return count;
 }
@@ -47,13 +55,14 @@ void check_deletable(const store::JobFolder& job, const JobSpec& spec, bool forc
 }  // namespace
 
 int jobs_delete(Arguments arguments) {
-  const Parsed parsed = parse({.command = "oarlock jobs delete",
-                               .usage = "JOB... [options]",
-                               .summary = "Remove jobs that have ended: their records, logs, code "
-                                          "and checkpoints, but never --job-dir.",
-                               .examples = "  oarlock jobs delete digits --force",
-                               .options = {flag("force", 0, "", "Even if they have checkpoints")}},
-                              arguments);
+  const Parsed parsed =
+      parse({.command = "oarlock jobs delete",
+             .usage = "JOB... [options]",
+             .summary = "Remove jobs that have ended: their records, logs, code "
+                        "and checkpoints, but never --job-dir or --checkpoint-dir.",
+             .examples = "  oarlock jobs delete digits --force",
+             .options = {flag("force", 0, "", "Even if they have checkpoints")}},
+            arguments);
   if (parsed.words.empty()) job_name(parsed);
   // All are checked first, so that a refusal deletes nothing.
   std::vector<store::HeldJob> held;

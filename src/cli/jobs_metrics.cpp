@@ -5,7 +5,7 @@
 #include <cmath>
 #include <deque>
 
-#include "checkpoint/tensor_file.hpp"
+#include "checkpoint/format/tensor_file.hpp"
 #include "cli/commands.hpp"
 #include "cli/text.hpp"
 #include "store/report_log.hpp"

@@ -74,6 +74,8 @@ int detach(store::HeldJob job, JobRecord record, const Aftermath& aftermath) {
     return 0;
   }
   job.lock.reset();
+  job.given_pin.reset();
+  job.checkpoint_dir_lock.reset();
   ready.write.reset();
   if (os::read_to_end(ready.read.get()).empty()) {
     throw std::runtime_error(fmt::format("the job's controller did not start; see {}",
@@ -157,7 +159,9 @@ int jobs_resume(Arguments arguments) {
     constexpr std::array paths{"script",     "code",         "package-path",
                                "packages",   "requirements", "from-checkpoint",
                                "secret-file"};
-    if (std::ranges::find(paths, change.option) != paths.end() && fs::exists(change.value)) {
+    const bool is_new_folder = change.option == "checkpoint-dir" && !is_url(change.value);
+    if (is_new_folder ||
+        (std::ranges::count(paths, change.option) > 0 && fs::exists(change.value))) {
       change.value = fs::absolute(change.value);
     }
   }

@@ -4,14 +4,14 @@
 
 #include <algorithm>
 
-#include "checkpoint/catalog.hpp"
+#include "checkpoint/given.hpp"
+#include "cli/checkpoint_places.hpp"
 #include "cli/job_settings.hpp"
 #include "cli/preflight.hpp"
 #include "os/machine.hpp"
 #include "package/code_copy.hpp"
 #include "package/held_folder.hpp"
 #include "package/packages.hpp"
-#include "package/storage.hpp"
 
 namespace oarlock::cli {
 namespace {
@@ -44,72 +44,12 @@ class Intake {
       fs::remove_all(part);
       fs::rename(folder_ / part.filename(), part);
     }
-    for (const auto& [number, path] : checkpoint::list_checkpoints(folder_ / "checkpoints")) {
-      fs::create_directories(job.path() / "checkpoints");
-      fs::rename(path, job.path() / "checkpoints" / path.filename());
-    }
   }
 
  private:
   fs::path folder_ = store::home() / "intake" / os::random_hex(12);
   os::Fd hold_;
 };
-
-int64_t newest_number(const fs::path& checkpoints) {
-  const auto listed = checkpoint::list_checkpoints(checkpoints);
-  return listed.empty() ? 0 : listed.rbegin()->first;
-}
-
-// For a quick answer. Loading checks again, since a manifest could lie.
-void require_trust(const RunSpec& run, const std::optional<fs::path>& fetched,
-                   const std::string& url) {
-  if (fetched && !run.trust && checkpoint::read_manifest(*fetched).checkpoint.pickled) {
-    refuse("{}", checkpoint::untrusted(url));
-  }
-}
-
-/// Returns whether the job has a checkpoint of its own, here or in its mirror.
-bool fetch_from_mirror(const JobSpec& spec, const std::optional<store::JobFolder>& earlier,
-                       Intake& intake) {
-  const RunSpec& run = spec.run;
-  const int64_t newest_here = earlier ? newest_number(earlier->path() / "checkpoints") : 0;
-  if (run.checkpoint_url.empty()) return newest_here > 0;
-  try {
-    package::Storage storage;
-    if (run.resume) {
-      const auto fetched = storage.fetch_checkpoint(run.checkpoint_url,
-                                                    intake.place_for("checkpoints"), newest_here);
-      require_trust(run, fetched, run.checkpoint_url);
-      if (fetched) storage.fetch_retained(run.checkpoint_url, *fetched, run.retention, newest_here);
-      return fetched || newest_here > 0;
-    }
-    if (!storage.holds_checkpoints(run.checkpoint_url)) return false;
-  } catch (const std::runtime_error& error) {
-    refuse("--checkpoint-url: cannot use {}: {}", run.checkpoint_url, error.what());
-  }
-  refuse("--checkpoint-url: {} holds checkpoints already; {}choose another", run.checkpoint_url,
-         spec.owned ? "" : "add -n NAME --resume to go on from them, or ");
-}
-
-/// Returns the name of the checkpoint that it downloaded, if it did.
-std::optional<fs::path> settle_start(RunSpec& run, Intake& intake) {
-  const std::string url = run.from_checkpoint;
-  if (is_url(url)) {
-    try {
-      run.from_checkpoint =
-          package::Storage().fetch_checkpoint(url, intake.place_for("given")).value_or("");
-    } catch (const std::runtime_error& error) {
-      refuse("--from-checkpoint: cannot use {}: {}", url, error.what());
-    }
-    if (run.from_checkpoint.empty()) refuse("there is no checkpoint at {}", url);
-    require_trust(run, run.from_checkpoint, url);
-    return fs::path(run.from_checkpoint).filename();
-  }
-  std::vector<std::string> complaints;
-  checkpoint::settle_given(run, complaints);
-  for (const auto& complaint : complaints) fmt::print(stderr, "oarlock: {}\n", complaint);
-  return std::nullopt;
-}
 
 std::optional<package::CodeCopy> settle_code(JobSpec& spec, bool module_is_supplied) {
   CodeSpec& code = spec.code;
@@ -179,16 +119,25 @@ store::HeldJob make_job(JobRecord& record, Kept kept) {
   const bool module_is_supplied =
       gathers && package::gather_packages(spec, intake.place_for("packages"),
                                           earlier ? earlier->packages() : "");
+  const bool has_own = check_checkpoint_places(spec, earlier);
   const auto code = kept.code ? std::nullopt : settle_code(spec, module_is_supplied);
-  const bool has_own = fetch_from_mirror(spec, earlier, intake);
+  os::Fd checkpoint_dir_lock = lock_checkpoint_dir(spec.run);
+  bool downloaded = false;
+  os::Fd given_pin;
   // A job that has checkpoints of its own no longer needs the one that it began from.
-  const auto downloaded = has_own ? std::nullopt : settle_start(spec.run, intake);
+  if (!has_own) {
+    given_pin = checkpoint::settle_given(spec.run, [&] {
+      downloaded = true;
+      return intake.place_for("given");
+    });
+  }
   check_output_folders(spec);
   mention_ignored(record.settings);
 
   const auto furnish = [&](const store::JobFolder& folder) {
     if (code) code->write(folder.code());
     intake.move_into(folder);
+    link_checkpoint_dir(spec.run, folder);
     if (!spec.owned) return;
     if (!spec.logdir.empty()) {
       return fs::create_directory_symlink(fs::canonical(spec.logdir), folder.logdir_link());
@@ -197,7 +146,11 @@ store::HeldJob make_job(JobRecord& record, Kept kept) {
   };
   store::HeldJob job =
       earlier ? earlier->resume(record, furnish) : store::JobFolder::create(record, furnish);
-  if (downloaded) spec.run.from_checkpoint = job.folder.given() / *downloaded;
+  if (downloaded) {
+    spec.run.from_checkpoint = job.folder.given() / fs::path(spec.run.from_checkpoint).filename();
+  }
+  job.given_pin = std::move(given_pin);
+  job.checkpoint_dir_lock = std::move(checkpoint_dir_lock);
   return job;
 }
 

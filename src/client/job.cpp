@@ -6,7 +6,7 @@
 
 #include <csignal>
 
-#include "checkpoint/catalog.hpp"
+#include "checkpoint/given.hpp"
 #include "os/machine.hpp"
 #include "os/process.hpp"
 #include "store/job_folder.hpp"
@@ -58,15 +58,11 @@ void Job::reap() {
 
 fs::path Job::logdir() const { return fs::canonical(store::JobFolder::at(folder()).logdir_link()); }
 
-RunSpec Job::plan_run(const std::vector<Setting>& settings) const {
+RunSpec Job::plan_run(const std::vector<Setting>& settings) {
   auto all = settings_;
   all.insert(all.end(), settings.begin(), settings.end());
   RunSpec run = spec_from(all).run;
-  std::vector<std::string> complaints;
-  checkpoint::settle_given(run, complaints);
-  for (const auto& complaint : complaints) {
-    os::write_all(STDERR_FILENO, fmt::format("oarlock: {}\n", complaint));
-  }
+  given_pin_ = checkpoint::settle_given(run);
   const auto job = store::JobFolder::at(folder());
   // Another job may have used the same logdir, and its checkpoints are not this run's.
   for (run.number = 1; !fs::create_directory(job.run_folder(run.number));) ++run.number;

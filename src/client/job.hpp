@@ -35,7 +35,7 @@ class Job {
 
   /// Makes the folders of the next run, and applies its options over the job's own. The caller
   /// leaves the function in the call folder, and then starts the run.
-  RunSpec plan_run(const std::vector<Setting>& settings) const;
+  RunSpec plan_run(const std::vector<Setting>& settings);
   void start_run(const RunSpec& run);
   void cancel_run();
   /// Passes on TERM or USR1.
@@ -54,6 +54,8 @@ class Job {
   pid_t owner_;
   pid_t controller_ = 0;
   std::vector<Setting> settings_;
+  /// Keeps the checkpoint that the latest run was given from being pruned.
+  os::Fd given_pin_;
   wire::JobOpened opened_;
   std::mutex receiving_;
 };

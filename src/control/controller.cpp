@@ -1,6 +1,5 @@
 #include "control/controller.hpp"
 
-#include "checkpoint/catalog.hpp"
 #include "package/outputs.hpp"
 #include "store/stacks.hpp"
 
@@ -17,7 +16,9 @@ Controller::Controller(link::Loop& loop, store::HeldJob job, JobRecord record, O
     : loop_(loop),
       job_(std::move(job)),
       observer_(observer),
-      state_{.job = std::move(record), .next_attempt = job_.folder.next_attempt()},
+      state_{.job = std::move(record),
+             .controller = os::random_hex(16),
+             .next_attempt = job_.folder.next_attempt()},
       logs_(job_.folder, state_.job.spec),
       timer_(loop),
       save_timer_(loop),
@@ -27,7 +28,9 @@ Controller::Controller(link::Loop& loop, store::HeldJob job, JobRecord record, O
       stack_requests_(
           loop,
           [this] { state_.job.ended ? stack_requests_.answer_all() : handle(StacksWanted{}); }),
-      checkpoints_(loop, [this](Event event) { handle(std::move(event)); }) {
+      checkpoints_(
+          loop, state_.controller, [this](Event event) { handle(std::move(event)); },
+          [this](const std::string& text) { act(Announce{"mirror", text, true}); }) {
   JobSpec& spec = state_.job.spec;
   if (!spec.owned) spec.run.folder = job_.folder.path();
   if (spec.code.copied) spec.code.copy = job_.folder.code();
@@ -39,15 +42,12 @@ Controller::Controller(link::Loop& loop, store::HeldJob job, JobRecord record, O
 Outcome Controller::run() {
   for (const int signal : os::stop_signals()) {
     loop_.on_signal(signal, [this, signal] {
-      if (mirror_ && state_.job.ended && !os::is_preemption(signal)) mirror_->abandon();
+      // The user is waiting only for remote storage, or has asked twice.
+      const bool is_impatient = state_.job.ended || state_.run.cancel_code;
+      if (is_impatient && !os::is_preemption(signal)) checkpoints_.abandon();
       // A scheduler signals every host, and another's word may have come first.
       if (std::exchange(signalled_, true) || !state_.closing) handle(stop_for_signal(signal));
     });
-  }
-  // An earlier controller may have ended before these were in the mirror.
-  for (const auto& [number, path] :
-       checkpoint::list_checkpoints(job_.folder.path() / "checkpoints")) {
-    mirror(path);
   }
   handle(Begin{});
   loop_.run();
@@ -59,9 +59,6 @@ void Controller::handle(Event event) {
   for (auto& action : step(state_, std::move(event), loop_.now())) {
     std::visit(
         [this](auto& what) {
-          if constexpr (std::is_same_v<decltype(what), Prune&>) {
-            if (mirror_) mirror_->on_pruned(what.path);
-          }
           if constexpr (requires { checkpoints_.act(std::move(what)); }) {
             checkpoints_.act(std::move(what));
           } else {
@@ -69,6 +66,11 @@ void Controller::handle(Event event) {
           }
         },
         action);
+  }
+  // A job that is asked to stop needs no download.
+  if (state_.closing && std::holds_alternative<Choosing>(state_.phase) &&
+      state_.run.restarts == 0) {
+    checkpoints_.abandon();
   }
   if (phase != state_.phase.index()) observer_.on_phase(phase_name(state_));
   const auto deadline = next_deadline(state_);
@@ -187,18 +189,6 @@ void Controller::hear(int agent, const HostNotice& notice, const std::string& /*
                true});
 }
 
-void Controller::mirror(const fs::path& checkpoint) {
-  const JobSpec& spec = state_.job.spec;
-  if (spec.run.checkpoint_url.empty()) return;
-  if (!mirror_) {
-    mirror_.emplace(loop_, started_,
-                    [this](const std::string& text) { act(Announce{"mirror", text, true}); });
-  }
-  const std::string run =
-      spec.owned ? "/" + fs::path(state_.run.spec.folder).filename().string() : "";
-  mirror_->add(checkpoint, spec.run.checkpoint_url + run);
-}
-
 void Controller::confirm(int agent, size_t size) {
   if (const auto cost = agents_.count(agent, size)) {
     observer_.when_caught_up([this, agent, cost] { agents_.send(agent, OutputShown{*cost}); });
@@ -260,10 +250,7 @@ void Controller::act(const ShowReserved& /*show*/) {
   });
 }
 
-void Controller::act(const ShowCheckpoint& show) {
-  mirror(show.checkpoint.path);
-  observer_.on_checkpoint(show.checkpoint);
-}
+void Controller::act(const ShowCheckpoint& show) { observer_.on_checkpoint(show.checkpoint); }
 
 void Controller::act(const Round& round) { observer_.on_round(round); }
 
@@ -296,8 +283,9 @@ void Controller::release() {
   tensorboard_.reset();
   state_.job.tensorboard_url.clear();
   state_.job.stacks_socket.clear();
-  if (!mirror_) return close_record();
-  mirror_->finish([this](const std::optional<std::string>& failure) {
+  const bool was_cancelled = state_.job.state == JobState::cancelled;
+  const auto patience = was_cancelled ? std::optional(state_.job.spec.grace) : std::nullopt;
+  checkpoints_.finish(patience, [this](const std::optional<std::string>& failure) {
     if (failure) act(Announce{"mirror", *failure, state_.job.state != JobState::succeeded});
     // The machine may be about to go, and its disk with it.
     if (failure && state_.job.state == JobState::succeeded) {
@@ -307,14 +295,7 @@ void Controller::release() {
       state_.job.failure = outcome.failure =
           Failure{{.kind = FailureKind::checkpoint, .summary = *failure}};
     }
-    close_record();
-  });
-}
-
-void Controller::close_record() {
-  // The record says that the job has ended only when that is true of all its processes and files.
-  checkpoints_.when_done([this] {
-    mirror_.reset();
+    // The record says that the job has ended only when that is true of all its processes and files.
     act(SaveJob{});
     loop_.stop();
   });

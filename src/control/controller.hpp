@@ -1,9 +1,8 @@
 #pragma once
 
 #include "control/agents.hpp"
-#include "control/checkpoint_keeper.hpp"
+#include "control/catalog_thread.hpp"
 #include "control/file_service.hpp"
-#include "control/mirror.hpp"
 #include "control/observer.hpp"
 #include "control/stack_requests.hpp"
 #include "control/tensorboard.hpp"
@@ -42,9 +41,7 @@ class Controller : engines::EngineListener {
   const Task* find_task(int agent, int attempt, int task) const;
   void confirm(int agent, size_t size);
   void start_tensorboard();
-  void mirror(const fs::path& checkpoint);
   void release();
-  void close_record();
 
   void act(const Reserve& reserve);
   void act(const Send& send);
@@ -77,13 +74,12 @@ class Controller : engines::EngineListener {
   std::unique_ptr<engines::Engine> engine_;
   Agents agents_;
   std::optional<FileService> files_;
-  std::optional<Mirror> mirror_;
   link::Timer time_limit_;
   Time started_;
   bool signalled_ = false;
   bool warned_of_disk_ = false;
   StackRequests stack_requests_;
-  CheckpointKeeper checkpoints_;
+  CatalogThread checkpoints_;
 };
 
 }  // namespace oarlock::control

@@ -2,7 +2,7 @@
 
 #include <fcntl.h>
 
-#include "checkpoint/staging.hpp"
+#include "checkpoint/store.hpp"
 #include "data/files.hpp"
 #include "os/machine.hpp"
 #include "os/process.hpp"
@@ -79,7 +79,10 @@ fs::path FileService::folder_of(wire::Area area) {
     case wire::Area::call:
       return current().run.call_folder;
     case wire::Area::checkpoints:
-      return current().attempt >= 0 ? checkpoints_folder(current().run) : "";
+      if (const Current now = current(); now.attempt >= 0 && !is_url(now.run.checkpoint_dir)) {
+        return checkpoints_folder(now.run);
+      }
+      return {};
     case wire::Area::given:
       return current().run.from_checkpoint;
   }
@@ -100,10 +103,11 @@ void FileService::answer(link::FileLink& link, const wire::FileMessage& request)
                    send_dataset(link, current().run, fetch.dataset);
                  },
                  [&](const wire::PutPart& put) {
-                   take_files(link,
-                              checkpoint::staging_folder(
-                                  checkpoints_folder(run_of(put.save.attempt)), put.save),
-                              os::Durability::synced);
+                   const fs::path checkpoints = checkpoints_folder(run_of(put.attempt));
+                   if (!checkpoint::is_staging_name(put.folder, put.attempt)) {
+                     throw std::runtime_error("the host named a folder that is not a save's");
+                   }
+                   take_files(link, checkpoints / put.folder, os::Durability::synced);
                  },
                  [&](const wire::PutResults& put) {
                    const RunSpec run = run_of(put.attempt);
@@ -124,7 +128,9 @@ void FileService::show_marker(link::FileLink& link, wire::Area area) {
   const fs::path folder = folder_of(area);
   const fs::path marker = folder / (".oarlock-probe-" + os::random_hex(16));
   std::error_code ignored;
-  if (area == wire::Area::job_dir) fs::create_directories(folder, ignored);
+  if (area == wire::Area::job_dir || area == wire::Area::checkpoints) {
+    fs::create_directories(folder, ignored);
+  }
   const bool made = !folder.empty() &&
                     os::Fd(open(marker.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
   try {

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "checkpoint/checksum.hpp"
+#include "checkpoint/format/checksum.hpp"
 #include "os/process.hpp"
 #include "wire/warm_messages.hpp"
 

@@ -61,8 +61,7 @@ wire::FileMessage FileLink::hear() {
   return std::move(*message);
 }
 
-void FileLink::send_bytes(const std::string& name, std::string_view bytes) {
-  queue(wire::FileStart{name});
+void FileLink::send_bytes(std::string_view bytes) {
   for (size_t offset = 0; offset < bytes.size(); offset += chunk_size) {
     queue(wire::Chunk{}, bytes.substr(offset, chunk_size));
   }

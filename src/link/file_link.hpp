@@ -38,7 +38,8 @@ class FileLink {
   }
 
   /// What these three send may wait for the next `tell`, so that small files travel together.
-  void send_bytes(const std::string& name, std::string_view bytes);
+  /// Bytes go into the file that was last named by a FileStart.
+  void send_bytes(std::string_view bytes);
   void send_file(const std::string& name, const fs::path& path);
   /// Sends what `wanted` passes of the files and folders under `root`, named `prefix` + their
   /// paths.

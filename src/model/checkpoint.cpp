@@ -4,6 +4,22 @@
 
 namespace oarlock {
 
+bool supersedes(const CheckpointInfo& later, const CheckpointInfo& earlier) {
+  if (later.save.controller == earlier.save.controller) {
+    return later.number > earlier.number || are_same(later, earlier);
+  }
+  const auto known = later.lineage.find(earlier.save.controller);
+  return known != later.lineage.end() && known->second >= earlier.number;
+}
+
+void add_to_lineage(Lineage& lineage, const CheckpointInfo& info) {
+  const auto add = [&](const std::string& controller, int64_t number) {
+    lineage[controller] = std::max(lineage[controller], number);
+  };
+  for (const auto& [controller, number] : info.lineage) add(controller, number);
+  add(info.save.controller, info.number);
+}
+
 std::vector<const CheckpointRef*> rank_checkpoints(std::span<const CheckpointRef> checkpoints,
                                                    const Best& best) {
   std::vector<const CheckpointRef*> ranked;

@@ -9,14 +9,24 @@ namespace oarlock {
 
 using Time = std::chrono::sys_time<Seconds>;
 
-/// Which call made a checkpoint. `lone_folder` is checkpoint_dir(all_ranks=False).
-OARLOCK_ENUM(SaveForm, state, shards, folder, lone_folder)
+/// Which call made a checkpoint. `lone_folder` is checkpoint_dir(all_ranks=False), and `pieces` is
+/// save_checkpoint() with a state that holds sharded tensors or per_rank() values.
+OARLOCK_ENUM(SaveForm, state, shards, folder, lone_folder, pieces)
 
 constexpr bool is_folder(SaveForm form) {
   return form == SaveForm::folder || form == SaveForm::lone_folder;
 }
 
-/// The k-th call of a form is the same save on every rank.
+constexpr bool needs_every_rank(SaveForm form) {
+  return form != SaveForm::state && form != SaveForm::lone_folder;
+}
+
+/// Forms that one function saves, and one loads, give the same value here.
+constexpr SaveForm family_of(SaveForm form) {
+  return form == SaveForm::pieces ? SaveForm::state : is_folder(form) ? SaveForm::folder : form;
+}
+
+/// Names a save on every machine. The k-th call of a function is the same save on every rank.
 struct SaveId {
   int attempt = 0;
   SaveForm form = SaveForm::state;
@@ -24,9 +34,15 @@ struct SaveId {
   int owner = 0;
   /// From 1.
   int64_t sequence = 0;
-  OARLOCK_FIELDS(attempt, form, owner, sequence)
+  /// Random, and new each time that a job is started or resumed. Empty in format 1.
+  std::string controller;
+  OARLOCK_FIELDS(controller, attempt, form, owner, sequence)
   auto operator<=>(const SaveId&) const = default;
 };
+
+/// For each earlier controller of a job, the number of its last checkpoint that has been taken
+/// into account.
+using Lineage = std::map<std::string, int64_t>;
 
 /// The finite numbers by which checkpoints can be ranked.
 using Scores = std::map<std::string, double>;
@@ -39,6 +55,14 @@ struct FileEntry {
   uint64_t size = 0;
   std::string xxh3;
   OARLOCK_FIELDS(name, size, xxh3)
+};
+
+/// What one task has put into a store for a save.
+struct WrittenPart {
+  std::vector<FileEntry> files;
+  /// For the form `pieces`, its entry of the checkpoint's index, as JSON.
+  std::string index;
+  OARLOCK_FIELDS(files, index)
 };
 
 /// How far all ranks together have read a dataset.
@@ -68,10 +92,28 @@ struct CheckpointInfo {
   Scores scores;
   bool pickled = false;
   DataPositions datasets;
-  OARLOCK_FIELDS(job, number, save, time, step, world_size, scores, pickled, datasets)
+  Lineage lineage;
+  OARLOCK_FIELDS(job, number, save, time, step, world_size, scores, pickled, datasets, lineage)
 };
 
+/// The time tells apart those of format 1, whose saves have no controller.
+inline bool are_same(const CheckpointInfo& one, const CheckpointInfo& other) {
+  return one.save == other.save && one.number == other.number && one.time == other.time;
+}
+
+/// Whether `later` is `earlier`, or was made by a controller that knew of it.
+bool supersedes(const CheckpointInfo& later, const CheckpointInfo& earlier);
+
+/// Adds a checkpoint, and all that it supersedes.
+void add_to_lineage(Lineage& lineage, const CheckpointInfo& info);
+
+/// How many tasks have a part in a save.
+constexpr size_t part_count(SaveForm form, int world_size) {
+  return needs_every_rank(form) ? world_size : 1;
+}
+
 struct CheckpointRef {
+  /// A folder on the controller's machine, or a URL.
   std::string path;
   CheckpointInfo info;
   /// Whether this run wrote it, as opposed to having been given it.
@@ -79,6 +121,27 @@ struct CheckpointRef {
   /// It came from remote storage, where others may have written.
   bool downloaded = false;
   OARLOCK_FIELDS(path, info, own, downloaded)
+};
+
+/// What a run's catalog has found.
+struct Choice {
+  /// What the next attempt starts from.
+  std::optional<CheckpointRef> chosen;
+  /// The run's own that may still be used or pruned, oldest first.
+  std::vector<CheckpointRef> checkpoints;
+  int64_t next_number = 1;
+  /// What the run's next checkpoints supersede.
+  Lineage lineage;
+  std::vector<std::string> complaints;
+};
+
+struct Committed {
+  std::string path;
+  /// Files that ranks wrote under one name with different contents.
+  std::vector<std::string> clashes;
+  uint64_t size = 0;
+  /// The free bytes of its disk, if it is on one.
+  std::optional<uint64_t> room_left;
 };
 
 /// The best first; those with no score for the metric are left out. Of equals, the newer is better.

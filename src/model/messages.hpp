@@ -23,7 +23,9 @@ struct Prepare {
   RunSpec run;
   Host host;
   std::vector<Task> tasks;
-  OARLOCK_MESSAGE("prepare", attempt, run, host, tasks)
+  /// For the ids of its saves.
+  std::string controller;
+  OARLOCK_MESSAGE("prepare", attempt, run, host, tasks, controller)
 };
 
 /// Goes to every host alike.
@@ -91,12 +93,28 @@ struct CheckpointGiven {
   OARLOCK_MESSAGE("checkpoint_given", attempt, request, checkpoint, failure)
 };
 
-/// The task's next save is to raise this.
-struct SaveFailed {
+/// Under --persist-every, the task's part is to be written now.
+struct PersistSave {
   int attempt = 0;
   int task = 0;
-  std::string reason;
-  OARLOCK_MESSAGE("save_failed", attempt, task, reason)
+  SaveId save;
+  OARLOCK_MESSAGE("persist_save", attempt, task, save)
+};
+
+/// The task's part need not be kept, and no longer holds up its later saves.
+struct SaveReleased {
+  int attempt = 0;
+  int task = 0;
+  SaveId save;
+  /// The task's next save is to raise this.
+  std::optional<std::string> failure;
+  OARLOCK_MESSAGE("save_released", attempt, task, save, failure)
+};
+
+/// The user will not wait for remote storage.
+struct AbandonSaves {
+  int attempt = 0;
+  OARLOCK_MESSAGE("abandon_saves", attempt)
 };
 
 /// The host is to send home what its tasks wrote, and leave.
@@ -117,7 +135,8 @@ struct Dismiss {
 };
 
 using ToAgent = std::variant<Configure, Prepare, Start, Stop, OutputShown, TrainingOver, CountCalls,
-                             StopAt, TakeStacks, CheckpointGiven, SaveFailed, Retire, Dismiss>;
+                             StopAt, TakeStacks, CheckpointGiven, PersistSave, SaveReleased,
+                             AbandonSaves, Retire, Dismiss>;
 
 struct Prepared {
   int attempt = 0;
@@ -205,15 +224,15 @@ struct TaskExited {
 /// Every process of the attempt is gone from the host, and every save that returned is written.
 struct Cleared {
   int attempt = 0;
-  /// The saves of which the host still has a part in memory.
+  /// The save of each part that the host still has in memory.
   std::vector<SaveId> held;
   OARLOCK_MESSAGE("cleared", attempt, held)
 };
 
-/// `none` is a call to save_checkpoint on a rank other than 0.
+/// `none` is a call to save_checkpoint on a rank that has no part in it.
 OARLOCK_ENUM(Contribution, part, none, abandoned)
 
-/// A call to save has ended. For a part, PartWritten follows.
+/// A call to save has ended. For a part, PartWritten follows unless it is released first.
 struct SaveMade {
   int attempt = 0;
   int task = 0;
@@ -224,16 +243,18 @@ struct SaveMade {
   /// Filled in by the controller, which counts the reports.
   int64_t step = 0;
   DataPositions datasets;
-  OARLOCK_MESSAGE("save_made", attempt, task, save, contribution, scores, pickled, datasets)
+  /// How many checkpoints the task's framework is set to keep; zero for all.
+  int limit = 0;
+  OARLOCK_MESSAGE("save_made", attempt, task, save, contribution, scores, pickled, datasets, limit)
 };
 
 struct PartWritten {
   int attempt = 0;
   int task = 0;
   SaveId save;
-  std::vector<FileEntry> files;
+  WrittenPart part;
   std::optional<std::string> failure;
-  OARLOCK_MESSAGE("part_written", attempt, task, save, files, failure)
+  OARLOCK_MESSAGE("part_written", attempt, task, save, part, failure)
 };
 
 struct CheckpointWanted {

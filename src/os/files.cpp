@@ -1,6 +1,7 @@
 #include "os/files.hpp"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/random.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -25,6 +26,8 @@ Fd open_file(const fs::path& path, int flags) {
   if (fd < 0) throw_errno("cannot open " + path.string());
   return Fd(fd);
 }
+
+Fd reopen(int fd, int flags) { return open_file("/proc/self/fd/" + std::to_string(fd), flags); }
 
 Fd open_log(const fs::path& path) {
   fs::create_directories(path.parent_path());
@@ -114,6 +117,14 @@ void wait_until_unlocked(const fs::path& path) {
   if (file && retry([&] { return fcntl(file.get(), F_OFD_SETLKW, &lock); }) != 0) {
     throw_errno("cannot wait for " + path.string());
   }
+}
+
+void mark_in_use(int fd) {
+  retry([&] { return flock(fd, LOCK_SH); });
+}
+
+bool claim_unless_in_use(int fd) {
+  return flock(fd, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
 }
 
 bool is_contained(const std::string& name) {

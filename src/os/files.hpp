@@ -16,6 +16,8 @@ namespace fs = std::filesystem;
 namespace oarlock::os {
 
 Fd open_file(const fs::path& path, int flags);
+/// The same file with a position and locks of its own.
+Fd reopen(int fd, int flags);
 /// Opens a file for appending, and makes it and its folders if need be.
 Fd open_log(const fs::path& path);
 uint64_t file_size(int fd);
@@ -41,6 +43,12 @@ Fd wait_for_lock(const fs::path& path);
 /// Tests the lock without taking it, so that a look never turns a real taker away.
 bool is_locked(const fs::path& path);
 void wait_until_unlocked(const fs::path& path);
+
+/// Tells other processes that a file is in use, for as long as this descriptor, a copy of it or a
+/// mapping made from it lasts. It does nothing on a file system that has no locks.
+void mark_in_use(int fd);
+/// False if the file is marked. Otherwise marking it waits until this descriptor is closed.
+bool claim_unless_in_use(int fd);
 
 /// Whether a name from a file or a peer stays inside the folder that it is joined to.
 bool is_contained(const std::string& name);

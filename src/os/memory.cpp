@@ -49,6 +49,10 @@ Mapping Mapping::shared(int fd, size_t size) {
 
 Mapping Mapping::read_only(int fd, size_t size) { return {size, PROT_READ, MAP_SHARED, fd}; }
 
+Mapping Mapping::copy_on_write(int fd, size_t size) {
+  return {size, PROT_READ | PROT_WRITE, MAP_PRIVATE, fd};
+}
+
 Mapping Mapping::anonymous(size_t size) {
   Mapping mapping(size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1);
   madvise(mapping.bytes_.data(), size, MADV_HUGEPAGE);

@@ -25,6 +25,8 @@ class Mapping {
 
   static Mapping shared(int fd, size_t size);
   static Mapping read_only(int fd, size_t size);
+  /// Shares each page with the file until this process writes to it.
+  static Mapping copy_on_write(int fd, size_t size);
   /// Zeroed, and in huge pages where the kernel allows, which makes the first touch far cheaper.
   static Mapping anonymous(size_t size);
 
@@ -41,7 +43,7 @@ class Mapping {
 
 /// Faults a range in with one call, in place of one fault a page.
 void prefault(std::span<std::byte> range);
-/// Gives back the whole pages of an anonymous range.
+/// Gives back the whole pages of a range that is private to this process.
 void release_pages(std::span<std::byte> range);
 
 /// Throws if the file ends first.

@@ -140,8 +140,10 @@ pid_t spawn(const Command& command) {
                           CLONE_VM | CLONE_VFORK | CLONE_FILES | SIGCHLD, &launch);
   if (pid < 0) launch.error = errno;
   // A pipe would not end while its copy was still there.
-  for (const auto& low : low_streams) {
-    if (low) dup3(placeholder.get(), low.get(), O_CLOEXEC);
+  // Only those that this call used, since another thread may be starting a child with the rest.
+  for (size_t index = 0; index < low_streams.size(); ++index) {
+    const int low = low_streams[index].get();
+    if (low >= 0 && launch.streams[index] == low) dup3(placeholder.get(), low, O_CLOEXEC);
   }
   if (pid > 0 && launch.error == 0) return pid;
   if (pid > 0) wait_for(pid);

@@ -91,8 +91,9 @@ CodeCopy::CodeCopy(JobSpec& spec) {
   const fs::path ignore_file = root_ / ".oarlockignore";
   Walk walk{
       IgnoreList(fs::exists(ignore_file) ? os::read_file(ignore_file, largest_ignore_file) : "")};
-  for (const std::string& folder : {store::home().string(), spec.job_dir, spec.output.log_dir,
-                                    spec.tensorboard.folder, spec.logdir}) {
+  for (const std::string& folder :
+       {store::home().string(), spec.job_dir, spec.output.log_dir, spec.tensorboard.folder,
+        spec.logdir, spec.run.checkpoint_dir}) {
     if (!folder.empty()) walk.skipped.insert(real(spec, folder));
   }
   walk.skipped.insert(root_);

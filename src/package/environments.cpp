@@ -1,6 +1,6 @@
 #include "package/environments.hpp"
 
-#include "checkpoint/checksum.hpp"
+#include "checkpoint/format/checksum.hpp"
 #include "package/held_folder.hpp"
 #include "store/job_folder.hpp"
 

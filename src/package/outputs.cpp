@@ -4,7 +4,7 @@
 
 #include <set>
 
-#include "checkpoint/checksum.hpp"
+#include "checkpoint/format/checksum.hpp"
 #include "package/code_copy.hpp"
 
 namespace oarlock::package {

@@ -5,11 +5,11 @@
 
 #include <algorithm>
 
-#include "checkpoint/checksum.hpp"
+#include "checkpoint/format/checksum.hpp"
+#include "checkpoint/url_store.hpp"
 #include "os/installation.hpp"
 #include "os/process.hpp"
 #include "package/code_copy.hpp"
-#include "package/storage.hpp"
 #include "wire/json.hpp"
 
 namespace oarlock::package {
@@ -168,7 +168,8 @@ class Gatherer {
  private:
   void download(const std::string& url, const fs::path& destination) {
     try {
-      (storage_ ? *storage_ : storage_.emplace()).download(url, destination);
+      if (!storage_.download_file(url, destination))
+        throw std::runtime_error("there is no such file");
     } catch (const std::runtime_error& error) {
       refuse("cannot fetch {}: {}", url, error.what());
     }
@@ -213,7 +214,7 @@ class Gatherer {
   fs::path folder_;
   fs::path stored_;
   int entries_ = 0;
-  std::optional<Storage> storage_;
+  checkpoint::UrlStore storage_{""};
   /// What the user named, and its copy.
   std::vector<std::pair<std::string, fs::path>> sources_;
 };

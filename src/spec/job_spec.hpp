@@ -75,7 +75,7 @@ struct RunSpec {
   Program program;
   /// From 1 in a job that a Python program owns; the command line's one run is 0.
   int number = 0;
-  /// Where its checkpoints go.
+  /// Where its checkpoints go, unless there is a `checkpoint_dir`.
   std::string folder;
   /// For a run that calls a function: where the function lies, and where its results go.
   std::string call_folder;
@@ -94,15 +94,28 @@ struct RunSpec {
   bool detailed_metrics = false;
   /// Where committed checkpoints are mirrored.
   std::string checkpoint_url;
+  /// An absolute path or a URL.
+  std::string checkpoint_dir;
+  /// The least time between two checkpoints. Saves in between stay in memory.
+  std::optional<Seconds> persist_every;
   /// By name: a URL, or an absolute path or pattern on the controller's machine.
   std::map<std::string, std::string> datasets;
   OARLOCK_FIELDS(program, number, folder, call_folder, until, max_restarts, max_retries,
                  retry_exceptions, resume, from_checkpoint, trust, retention, delivery,
-                 detailed_metrics, checkpoint_url, datasets)
+                 detailed_metrics, checkpoint_url, checkpoint_dir, persist_every, datasets)
 };
 
 inline bool calls_function(const RunSpec& run) { return !run.call_folder.empty(); }
-inline std::string checkpoints_folder(const RunSpec& run) { return run.folder + "/checkpoints"; }
+/// A path on the controller's machine, or a URL.
+inline std::string checkpoints_folder(const RunSpec& run) {
+  return run.checkpoint_dir.empty() ? run.folder + "/checkpoints" : run.checkpoint_dir;
+}
+/// Each run of a Python program's job has a folder in the mirror. Empty if there is none.
+inline std::string mirror_url(const RunSpec& run) {
+  if (run.checkpoint_url.empty() || run.number == 0) return run.checkpoint_url;
+  return run.checkpoint_url +
+         run.folder.substr(run.folder.rfind('/') + (run.checkpoint_url.ends_with('/') ? 1 : 0));
+}
 
 struct TensorBoardSpec {
   bool enabled = false;

@@ -149,6 +149,12 @@ HeldJob JobFolder::resume(JobRecord& record,
   return held;
 }
 
+std::string JobFolder::checkpoints(int run) const {
+  // A folder elsewhere has a link here, and a URL has a file that names it.
+  const fs::path usual = run_folder(run) / "checkpoints";
+  return fs::is_regular_file(usual) ? os::read_file(usual) : usual.string();
+}
+
 std::optional<JobFolder> JobFolder::find(const std::string& name) {
   if (!is_valid_name(name) || !fs::is_directory(jobs_folder() / name)) return std::nullopt;
   return JobFolder(jobs_folder() / name);

@@ -46,6 +46,8 @@ class JobFolder {
   /// The folder, or a link to the user's, that holds the runs of a job that a Python program owns.
   fs::path logdir_link() const { return path_ / "logdir"; }
   fs::path run_folder(int run) const;
+  /// The folder or URL that holds a run's checkpoints.
+  std::string checkpoints(int run) const;
   /// Functions and their results, while they are on their way.
   fs::path calls() const { return path_ / "calls"; }
   fs::path code() const { return path_ / "code"; }
@@ -79,6 +81,10 @@ class JobFolder {
 struct HeldJob {
   JobFolder folder;
   os::Fd lock;
+  /// These keep the checkpoint that the job was given from being pruned, and other jobs out of its
+  /// --checkpoint-dir.
+  os::Fd given_pin;
+  os::Fd checkpoint_dir_lock;
 };
 
 }  // namespace oarlock::store

@@ -93,8 +93,10 @@ struct FetchFilesOf {
 
 /// Each of these three is followed by files and End, and gets End once they are stored.
 struct PutPart {
-  SaveId save;
-  OARLOCK_MESSAGE("put_part", save)
+  int attempt = 0;
+  /// The save's staging folder.
+  std::string folder;
+  OARLOCK_MESSAGE("put_part", attempt, folder)
 };
 
 struct PutResults {

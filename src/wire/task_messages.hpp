@@ -55,7 +55,8 @@ struct Returned {
   OARLOCK_MESSAGE("returned")
 };
 
-constexpr int buffers_per_task = 2;
+/// The third is used only under --persist-every.
+constexpr int buffers_per_task = 3;
 
 /// Gets SaveGranted once a slot is free, or Refused.
 struct BeginSave {
@@ -64,7 +65,7 @@ struct BeginSave {
   OARLOCK_MESSAGE("begin_save", form, size)
 };
 
-/// This and SkipSave get Done. Were the task to go on at once, its next report could be counted
+/// This and the next two get Done. Were the task to go on at once, its next report could be counted
 /// as one that came before the save.
 struct EndSave {
   int slot = 0;
@@ -72,7 +73,16 @@ struct EndSave {
   Scores scores;
   bool pickled = false;
   DataPositions datasets;
-  OARLOCK_MESSAGE("end_save", slot, keep, scores, pickled, datasets)
+  int limit = 0;
+  /// If not, the save is of a folder whose files are still being written.
+  bool finished = true;
+  OARLOCK_MESSAGE("end_save", slot, keep, scores, pickled, datasets, limit, finished)
+};
+
+struct FinishFolder {
+  int slot = 0;
+  std::optional<std::string> failure;
+  OARLOCK_MESSAGE("finish_folder", slot, failure)
 };
 
 /// A call that writes nothing, but must still be counted.
@@ -84,14 +94,16 @@ struct SkipSave {
 
 /// Gets Loaded or Refused.
 struct Load {
-  /// The task whose tensors are wanted, if any are.
-  std::optional<int> part;
   bool only_wait = false;
-  OARLOCK_MESSAGE("load", part, only_wait)
+  OARLOCK_MESSAGE("load", only_wait)
 };
 
-struct LoadFinished {
-  OARLOCK_MESSAGE("load_finished")
+/// Gets PartFetched or Refused.
+struct FetchPart {
+  CheckpointRef checkpoint;
+  /// The rank whose tensors are wanted. Nothing for the index, or the files of the folder form.
+  std::optional<int> part;
+  OARLOCK_MESSAGE("fetch_part", checkpoint, part)
 };
 
 /// The name of the group of all ranks, which C++ programs use.
@@ -119,9 +131,10 @@ struct FetchDataset {
   OARLOCK_MESSAGE("fetch_dataset", dataset)
 };
 
-using FromTask = std::variant<Hello, Raised, TracebackPrinted, Serving, Join, Wake, Overflow,
-                              AwaitDecision, Returned, BeginSave, EndSave, SkipSave, Load,
-                              LoadFinished, JoinGroup, TakeShare, FetchDataset, ImportNews>;
+using FromTask =
+    std::variant<Hello, Raised, TracebackPrinted, Serving, Join, Wake, Overflow, AwaitDecision,
+                 Returned, BeginSave, EndSave, SkipSave, Load, FinishFolder, FetchPart, JoinGroup,
+                 TakeShare, FetchDataset, ImportNews>;
 
 /// Carries the mailbox, and the StopGates of the host's tasks.
 struct Welcome {
@@ -137,17 +150,25 @@ struct Welcome {
 /// Carries the slot's memory, unless the save is of a folder.
 struct SaveGranted {
   int slot = 0;
+  /// Changes when the slot gets other memory.
+  int64_t memory_id = 0;
   uint64_t capacity = 0;
   std::string folder;
-  OARLOCK_MESSAGE("save_granted", slot, capacity, folder)
+  OARLOCK_MESSAGE("save_granted", slot, memory_id, capacity, folder)
 };
 
 struct Loaded {
   std::optional<CheckpointRef> checkpoint;
   bool trusted = false;
-  /// If set, this carries memory that holds the part, which is lent until LoadFinished.
+  OARLOCK_MESSAGE("loaded", checkpoint, trusted)
+};
+
+struct PartFetched {
+  std::string folder;
+  /// If set, this carries the part's image, which stays as it is while anyone has it open or
+  /// mapped.
   std::optional<uint64_t> size_in_memory;
-  OARLOCK_MESSAGE("loaded", checkpoint, trusted, size_in_memory)
+  OARLOCK_MESSAGE("part_fetched", folder, size_in_memory)
 };
 
 /// Carries the group's memory.
@@ -170,7 +191,7 @@ struct Done {
   OARLOCK_MESSAGE("done")
 };
 
-using ToTask = std::variant<Done, TaskSetup, Welcome, SaveGranted, Loaded, GroupJoined,
+using ToTask = std::variant<Done, TaskSetup, Welcome, SaveGranted, Loaded, PartFetched, GroupJoined,
                             DatasetFetched, Refused>;
 
 }  // namespace oarlock::wire

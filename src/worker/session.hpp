@@ -41,7 +41,9 @@ class Session {
 
   /// The save buffers stay mapped, since faulting their pages in costs more than the copy.
   struct MappedBuffer {
-    os::Mapping mapping;
+    /// Shared with whatever has pinned it for a GPU.
+    std::shared_ptr<os::Mapping> mapping;
+    int64_t memory_id = 0;
     size_t touched = 0;
   };
   std::array<MappedBuffer, wire::buffers_per_task> buffers;

@@ -8,7 +8,7 @@ gtest_discover_tests(unit_tests DISCOVERY_MODE PRE_TEST PROPERTIES ENVIRONMENT "
 
 file(GLOB sources CONFIGURE_DEPENDS simulation/*.cpp)
 add_executable(simulation_tests ${sources})
-target_link_libraries(simulation_tests PRIVATE control_machine GTest::gtest_main)
+target_link_libraries(simulation_tests PRIVATE control_machine checkpoint GTest::gtest_main)
 gtest_discover_tests(simulation_tests DISCOVERY_MODE PRE_TEST)
 
 # On its own, so that ThreadSanitizer's build needs no other layer.

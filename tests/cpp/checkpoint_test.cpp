@@ -1,8 +1,10 @@
 #include <numeric>
 
-#include "checkpoint/checksum.hpp"
-#include "checkpoint/manifest.hpp"
-#include "checkpoint/tensor_file.hpp"
+#include "checkpoint/format/checksum.hpp"
+#include "checkpoint/format/image.hpp"
+#include "checkpoint/format/manifest.hpp"
+#include "checkpoint/format/part.hpp"
+#include "checkpoint/format/tensor_file.hpp"
 #include "os/memory.hpp"
 #include "support.hpp"
 
@@ -45,23 +47,36 @@ TEST(Manifest, RefusesNamesOutsideItsFolder) {
 
 TEST(Manifest, ANewerFormatIsNotDamage) {
   EXPECT_THROW(checkpoint::parse_manifest(R"({"format": 999})"), checkpoint::NewerFormat);
-  const std::string body = R"({"format": 2)";
+  const std::string body = R"({"format": 3)";
   EXPECT_THROW(checkpoint::parse_manifest(body + ",\n \"manifest_xxh3\": \"" +
                                           checkpoint::checksum(body) + "\"\n}\n"),
                checkpoint::NewerFormat);
 }
 
-std::string tensor_file_of(const std::vector<Buffer>& buffers) {
-  const checkpoint::TensorLayout layout(buffers, "structure");
+std::string image_of(const std::vector<Buffer>& buffers) {
+  checkpoint::check_names(buffers);
+  const checkpoint::ImageLayout layout(buffers, {"structure"});
   std::string bytes(layout.size(), '\0');
   layout.write(std::as_writable_bytes(std::span(bytes)), bytes.size());
   return bytes;
 }
 
-Checkpoint read_tensor_file(const std::string& bytes, const std::optional<std::string>& xxh3) {
-  const os::Fd file = os::make_shared_memory("tensors", bytes.size());
+std::string tensor_file_of(const std::vector<Buffer>& buffers) {
+  std::string bytes;
+  const WrittenPart part = checkpoint::write_tensor_file(
+      image_of(buffers), "file", [&](std::string_view run) { bytes += run; });
+  EXPECT_EQ(part.files.at(0).xxh3, checkpoint::checksum(bytes));
+  return bytes;
+}
+
+os::Fd file_of(const std::string& bytes) {
+  os::Fd file = os::make_shared_memory("tensors", bytes.size());
   os::write_all(file.get(), bytes);
-  return checkpoint::read_tensors(file.get(), bytes.size(), xxh3);
+  return file;
+}
+
+checkpoint::Part read_tensor_file(const std::string& bytes, const std::string& xxh3) {
+  return checkpoint::Part::read_file(file_of(bytes).get(), bytes.size(), xxh3);
 }
 
 TEST(TensorFile, StoresAnyViewInRowMajorOrder) {
@@ -81,12 +96,18 @@ TEST(TensorFile, StoresAnyViewInRowMajorOrder) {
       }
     }
     const uint8_t odd_size = 9;
-    const std::string bytes = tensor_file_of({buffer("byte", odd_size), view});
-    const Checkpoint read = read_tensor_file(bytes, checkpoint::checksum(bytes));
-    const auto elements = read.at("view").as<int32_t>();
-    RC_ASSERT(std::vector<int32_t>(elements.begin(), elements.end()) == expected);
-    RC_ASSERT(read.at("view").shape == view.shape);
-    RC_ASSERT(read.at("byte").as<uint8_t>()[0] == odd_size && read.structure == "structure");
+    const std::vector buffers{buffer("byte", odd_size), view};
+    const std::string bytes = tensor_file_of(buffers);
+    const std::string image = image_of(buffers);
+    std::array parts{read_tensor_file(bytes, checkpoint::checksum(bytes)),
+                     checkpoint::Part::map_image(file_of(image).get(), image.size())};
+    for (auto& part : parts) {
+      const auto elements = part.load("view", {}).as<int32_t>();
+      RC_ASSERT(std::vector<int32_t>(elements.begin(), elements.end()) == expected);
+      RC_ASSERT(part.describe("view").shape == view.shape);
+      RC_ASSERT(part.load("byte", {}).as<uint8_t>()[0] == odd_size);
+      RC_ASSERT(part.documents().structure == "structure");
+    }
   }));
 }
 
@@ -97,7 +118,8 @@ TEST(TensorFile, NoticesDamage) {
     std::string changed = bytes;
     changed[at] ^= 1;
     EXPECT_THROW(read_tensor_file(changed, checkpoint::checksum(bytes)), CheckpointError) << at;
-    EXPECT_THROW(read_tensor_file(bytes.substr(0, at), std::nullopt), CheckpointError) << at;
+    const std::string cut = bytes.substr(0, at);
+    EXPECT_THROW(read_tensor_file(cut, checkpoint::checksum(cut)), checkpoint::Damage) << at;
   }
 }
 

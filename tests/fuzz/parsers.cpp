@@ -1,7 +1,10 @@
 // Everything that is read from a peer or from a checkpoint. Refusing is fine; crashing is not.
 
-#include "checkpoint/manifest.hpp"
-#include "checkpoint/tensor_file.hpp"
+#include "checkpoint/format/checksum.hpp"
+#include "checkpoint/format/image.hpp"
+#include "checkpoint/format/manifest.hpp"
+#include "checkpoint/format/part.hpp"
+#include "checkpoint/format/tensor_file.hpp"
 #include "os/memory.hpp"
 #include "wire/frame.hpp"
 #include "wire/host_messages.hpp"
@@ -48,7 +51,12 @@ void read_manifest(std::string_view text) {
 void read_tensor_file(std::string_view bytes) {
   const os::Fd file = os::make_shared_memory("fuzz", 0);
   os::write_all(file.get(), bytes);
-  tolerating_refusal([&] { checkpoint::read_tensors(file.get(), bytes.size(), std::nullopt); });
+  tolerating_refusal(
+      [&] { checkpoint::Part::read_file(file.get(), bytes.size(), checkpoint::checksum(bytes)); });
+}
+
+void read_image(std::string_view bytes) {
+  tolerating_refusal([&] { checkpoint::write_tensor_file(bytes, "", [](std::string_view) {}); });
 }
 
 /// The first byte picks the parser.
@@ -62,6 +70,10 @@ void read_any(std::string_view input) {
       return read_header(rest);
     case 'm':
       return read_manifest(rest);
+    case 'i':
+      return read_image(rest);
+    case 'p':
+      return tolerating_refusal([&] { checkpoint::parse_index(rest); });
     case 't':
       return read_tensor_file(rest);
     default:
@@ -74,7 +86,7 @@ std::vector<std::string> valid_inputs() {
   std::vector<std::string> inputs{
       "m" + checkpoint::format_manifest({{.scores = {{"loss", 0.5}}}, {file}})};
   for (const auto& header : {wire::encode<FromAgent>(Arrival{.gpus = {"0"}, .node_rank = 1}),
-                             wire::encode<FromAgent>(PartWritten{.files = {file}}),
+                             wire::encode<FromAgent>(PartWritten{.part = {{file}}}),
                              wire::encode<FromAgent>(TaskExited{}),
                              wire::encode<ToAgent>(Configure{{.roles = {{"worker"}}}}),
                              wire::encode<ToAgent>(Start{.gang = {.cluster = {{"ps", {"a:1"}}}}}),
@@ -89,10 +101,14 @@ std::vector<std::string> valid_inputs() {
 
   const std::vector<float> numbers{1, 2, 3};
   const std::vector buffers{buffer("numbers", numbers), buffer("one", numbers[0])};
-  const checkpoint::TensorLayout layout(buffers, "{}");
+  const checkpoint::ImageLayout layout(
+      buffers, {"{}", "", R"([{"of":"w","dtype":"F32","whole":[3],"name":"numbers","at":[0]}])"});
   const auto image = os::Mapping::anonymous(layout.size());
   layout.write(image.bytes(), layout.size());
-  inputs.push_back("t" + std::string(image.text()));
+  std::string tensors = "t";
+  const WrittenPart part = checkpoint::write_tensor_file(
+      image.text(), "", [&](std::string_view run) { tensors += run; });
+  inputs.insert(inputs.end(), {tensors, "i" + std::string(image.text()), "p[" + part.index + "]"});
   return inputs;
 }
 

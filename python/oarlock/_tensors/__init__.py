@@ -4,10 +4,9 @@ No framework is imported for a save: a value can only be of a type whose library
 """
 
 import math
-import pickle
 import sys
 from collections import OrderedDict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, lru_cache
 from importlib import import_module
 from numbers import Real
@@ -15,13 +14,20 @@ from types import ModuleType
 from typing import Any
 
 from oarlock._core import CheckpointError
+from oarlock._per_rank import PerRank
 
-__all__ = ["OrderedDict", "export", "pickled", "reportable", "restore", "score"]
+__all__ = ["OrderedDict", "PerRank", "exporters", "may_shard", "reportable", "restore", "score"]
 
 Details = dict[str, Any]
-# Memory that speaks DLPack or the buffer protocol, or (shape, strides, identity, copy_to) for
+# Memory that speaks DLPack or the buffer protocol, or (shape, strides, identity, copy_to, GPU) for
 # memory that does not; what to restore it as; and anything else that restoring needs.
 Exported = tuple[Any, str, Details | None]
+# For a sharded tensor: at least one (memory, place_json(), whether to keep it); the same two; and
+# whether this rank is the first of its mesh. Text says why it cannot be saved.
+ExportedPieces = tuple[list[tuple[Any, str, bool]], str, Details | None, bool] | str
+Exporters = tuple[
+    Callable[[Any], Exported | None] | None, Callable[[Any], ExportedPieces | None] | None
+]
 
 _LIBRARIES = ("torch", "numpy", "tensorflow", "jax")
 _MOST_REPORTED_ELEMENTS = 1_000_000
@@ -34,19 +40,27 @@ def _adapter(library: str) -> ModuleType:
     return import_module(f"{__name__}._{library}")
 
 
-def _loaded_adapters() -> list[ModuleType]:
+def loaded_adapters() -> list[ModuleType]:
     return [_adapter(library) for library in _LIBRARIES if sys.modules.get(library)]
 
 
 @lru_cache(maxsize=256)
-def _exporter(kind: type) -> Callable[[Any], Exported | None] | None:
-    return next((one.export for one in _loaded_adapters() if one.handles(kind)), None)
+def exporters(kind: type) -> Exporters:
+    """What exports values of a type whole, and what in pieces. Either may give None for a value."""
+    return next(filter(any, (one.exporters(kind) for one in loaded_adapters())), (None, None))
 
 
-def export(value: Any) -> Exported | None:
-    """None for what must be pickled."""
-    exporter = _exporter(value.__class__)
-    return exporter(value) if exporter else None
+def may_shard() -> bool:
+    """Whether a state could hold anything that ranks other than 0 must save."""
+    if PerRank.any_made or "torch.distributed.tensor" in sys.modules:
+        return True
+    # Asking for the number of processes would start JAX's backend.
+    distributed = sys.modules.get("jax.distributed")
+    return distributed is not None and getattr(distributed, "is_initialized", lambda: True)()
+
+
+def place_json(whole: Sequence[int], at: Sequence[int]) -> str:
+    return f'"whole":{list(whole)},"at":{list(at)}'
 
 
 def restore(memory: memoryview, dtype: str, shape: list[int], details: Details) -> object:
@@ -58,23 +72,6 @@ def undoing(order: list[int]) -> list[int]:
     return sorted(range(len(order)), key=order.__getitem__)
 
 
-def pickled(value: object, key: str, is_shard: bool) -> bytes:
-    if not is_shard and any(one.is_sharded(value) for one in _loaded_adapters()):
-        raise TypeError(
-            f"cannot save '{key}': it is sharded, and save_checkpoint() keeps only what rank 0"
-            " holds; use save_checkpoint_shard() or checkpoint_dir()"
-        )
-    # By name where possible: cloudpickle would bring a script's own class back as a lookalike.
-    try:
-        return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
-    except Exception:
-        import cloudpickle
-    try:
-        return bytes(cloudpickle.dumps(value, pickle.HIGHEST_PROTOCOL))
-    except Exception as error:
-        raise TypeError(f"cannot save '{key}', of type {type(value).__name__}: {error}") from error
-
-
 def _elements(value: Any) -> Any:
     """The contents of an array of any framework, as Python numbers and lists."""
     return value.tolist() if hasattr(value, "tolist") else value.numpy().tolist()
@@ -82,7 +79,8 @@ def _elements(value: Any) -> Any:
 
 def score(value: Any) -> float | None:
     """The number by which a top-level entry of a state can rank its checkpoint."""
-    if _exporter(value.__class__) and export(value) and value.shape == ():
+    export, _ = exporters(value.__class__)
+    if export and value.shape == () and export(value):
         value = _elements(value)
     try:
         return float(value) if isinstance(value, Real) else None

@@ -1,8 +1,14 @@
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from . import Details, Exported, undoing
+from oarlock._core import CheckpointError, UnreadTensor
+
+from . import Details, Exported, Exporters, undoing
+
+if TYPE_CHECKING:
+    from .into import Filler
 
 _CODES = {
     "BOOL": "?",
@@ -24,8 +30,9 @@ _ADDED = {"BF16": "bfloat16", "F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m
 _STORED = {name: stored for stored, name in _ADDED.items()}
 
 
-def handles(kind: type) -> bool:
-    return kind is np.ndarray or (issubclass(kind, np.generic) and kind.__module__ == "numpy")
+def exporters(kind: type) -> Exporters:
+    is_scalar = issubclass(kind, np.generic) and kind.__module__ == "numpy"
+    return export if kind is np.ndarray or is_scalar else None, None
 
 
 def is_sharded(value: object) -> bool:
@@ -50,17 +57,52 @@ def export_as(array: Any, kind: str) -> Exported | None:
     return as_bytes.reshape(*array.shape, dtype.itemsize), kind, {"dtype": dtype.str}
 
 
-def restore(memory: memoryview, stored: str, shape: list[int], details: Details) -> Any:
+def _dtype_of(stored: str, details: Details) -> Any:
     if "dtype" in details:
-        dtype, shape = details["dtype"], shape[:-1]
-    elif stored in _ADDED:
-        import ml_dtypes
+        return details["dtype"]
+    if stored not in _ADDED:
+        return _CODES[stored]
+    import ml_dtypes
 
-        dtype = getattr(ml_dtypes, _ADDED[stored])
-    else:
-        dtype = _CODES[stored]
+    return getattr(ml_dtypes, _ADDED[stored])
+
+
+def restore(memory: memoryview, stored: str, shape: list[int], details: Details) -> Any:
+    dtype = _dtype_of(stored, details)
+    if "dtype" in details:
+        shape = shape[:-1]
     # frombuffer, unlike the constructor, refuses to take bytes for pointers to objects.
     array = np.frombuffer(memory, dtype).reshape(shape)
     if order := details.get("order"):
         array = array.reshape([shape[axis] for axis in order]).transpose(undoing(order))
     return array[()] if details["as"] == "numpy.scalar" else array
+
+
+def read_block(filler: "Filler", saved: Any, at: Sequence[int], shape: Sequence[int]) -> Any:
+    """A new array that holds a block of a saved tensor."""
+    from .into import block_of
+
+    if not isinstance(saved, UnreadTensor):
+        ranges = (slice(start, start + size) for start, size in zip(at, shape, strict=True))
+        index: Any = (*ranges, ...)
+        return np.array(np.asarray(saved)[index])
+    stored, stored_shape = saved.describe()
+    dtype = np.dtype(_dtype_of(stored, saved.details))
+    if dtype.hasobject or ("dtype" in saved.details and dtype.itemsize != stored_shape[-1]):
+        raise CheckpointError("the checkpoint's structure is malformed")
+    block = np.empty(shape, dtype)
+    filler.read([block_of(saved, at, shape, block.ctypes.data)])
+    return block
+
+
+def fills(target: object) -> bool:
+    return isinstance(target, np.ndarray)
+
+
+def plan_filling(filler: "Filler", target: Any, saved: Any, path: str) -> Any:
+    from .into import require_shape, shape_of
+
+    require_shape(path, shape_of(saved, path), target.shape)
+    at = [0] * target.ndim
+    filler.steps.append(lambda: np.copyto(target, read_block(filler, saved, at, target.shape)))
+    return target

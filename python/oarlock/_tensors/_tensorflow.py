@@ -3,11 +3,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from . import Details, Exported, _numpy
+from . import Details, Exported, Exporters, _numpy
 
 
-def handles(kind: type) -> bool:
-    return issubclass(kind, tf.Tensor | tf.Variable)
+def exporters(kind: type) -> Exporters:
+    return export if issubclass(kind, tf.Tensor | tf.Variable) else None, None
 
 
 def is_sharded(value: object) -> bool:
@@ -36,3 +36,17 @@ def restore(memory: memoryview, stored: str, shape: list[int], details: Details)
     if details["as"] == "tensorflow.Variable":
         return tf.Variable(array, trainable=details["trainable"])
     return tf.convert_to_tensor(array)
+
+
+def fills(target: object) -> bool:
+    return isinstance(target, tf.Variable)
+
+
+def plan_filling(filler: Any, target: Any, saved: Any, path: str) -> Any:
+    from .into import require_shape, shape_of
+
+    shape = list(target.shape)
+    require_shape(path, shape_of(saved, path), shape)
+    at = [0] * len(shape)
+    filler.steps.append(lambda: target.assign(_numpy.read_block(filler, saved, at, shape)))
+    return target

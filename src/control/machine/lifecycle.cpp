@@ -82,6 +82,9 @@ void Transition::on(Cancel& cancel) {
   }
   if (run.cancel_code) {
     if (cancel.preempts) return;
+    if (is_url(run.spec.checkpoint_dir) && in_attempt()) {
+      actions_.emplace_back(SendToAll{AbandonSaves{attempt_.record.number}});
+    }
     if (in<Yielding>() != nullptr) return end_yielding();
     if (auto* stopping = in<Stopping>()) {
       *stopping = {.cause = stopping->cause};

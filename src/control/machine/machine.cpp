@@ -27,8 +27,8 @@ std::optional<Time> next_deadline(const State& state) {
           [](const Reserving&) { return Deadline(); }, [](const Idle&) { return Deadline(); },
           [](const Choosing&) { return Deadline(); }, [](const Preparing&) { return Deadline(); },
           [&](const Training&) {
-            return earliest(
-                {attempt.rounds.deadline(), attempt.silence.review_at, attempt.saves.parts_due});
+            return earliest({attempt.rounds.deadline(), attempt.silence.review_at,
+                             attempt.saves.parts_due, attempt.saves.persist_due});
           },
           [](const Yielding& phase) { return Deadline(phase.deadline); },
           [&](const Evaluating& phase) { return earliest({services, phase.deadline}); },
@@ -86,6 +86,7 @@ void Transition::begin_attempt() {
     attempt_.record.hosts.push_back(host.host);
     attempt_.busy_agents.insert(host.agent);
     Prepare plan{attempt_.record.number, state_.run.spec, host.host};
+    plan.controller = state_.controller;
     for (const int task : host.tasks) plan.tasks.push_back(placement.tasks[task]);
     actions_.emplace_back(Send{host.agent, std::move(plan)});
   }
@@ -169,7 +170,7 @@ void Transition::hear(int agent, const SetupFailed& failed) {
 
 void Transition::hear(int agent, const Cleared& cleared) {
   if (in<Stopping>() == nullptr) return;
-  attempt_.saves.held.insert(cleared.held.begin(), cleared.held.end());
+  for (const auto& save : cleared.held) ++attempt_.saves.held[save];
   attempt_.busy_agents.erase(agent);
   end_attempt_if_clear();
 }
@@ -218,6 +219,7 @@ void Transition::on(Tick& /*tick*/) {
   if (in<Training>() != nullptr) {
     if (passed(attempt_.silence.review_at)) review_silence();
     deliver_rounds();
+    if (passed(attempt_.saves.persist_due)) persist_if_due();
     if (passed(attempt_.saves.parts_due)) check_progress();
   } else if (const auto* yielding = in<Yielding>()) {
     if (yielding->deadline > now_) return;

@@ -46,18 +46,13 @@ struct Reported {
 };
 /// Answers FindCheckpoint.
 struct CheckpointFound {
-  std::optional<CheckpointRef> chosen;
-  /// The run's own that may still be used or pruned, oldest first.
-  std::vector<CheckpointRef> checkpoints;
-  int64_t next_number = 1;
-  std::vector<std::string> complaints;
+  Choice choice;
   std::optional<std::string> failure;
 };
 /// Answers Commit.
 struct CommitEnded {
   SaveId save;
-  std::string path;
-  std::vector<std::string> clashes;
+  Committed committed;
   std::optional<std::string> failure;
 };
 /// The time that next_deadline() named has come. Harmless at any other time.
@@ -91,15 +86,17 @@ struct FindCheckpoint {
 };
 struct Commit {
   std::string folder;
+  std::string mirror;
   CheckpointInfo info;
-  std::map<int, std::vector<FileEntry>> parts;
+  std::map<int, WrittenPart> parts;
 };
 struct Discard {
   std::string folder;
   SaveId save;
 };
 struct Prune {
-  std::string path;
+  std::string folder;
+  int64_t number = 0;
 };
 /// An attempt has begun.
 struct OpenReports {};

@@ -17,31 +17,37 @@ struct PendingSave {
   std::set<int> settled;
   /// Ranks that finished, or began to serve, without handing in their part.
   std::set<int> absent;
-  std::map<int, std::vector<FileEntry>> parts;
+  std::map<int, WrittenPart> parts;
   CheckpointInfo info;
   bool abandoned = false;
+  /// Under --persist-every, its agents have not been told to write it.
+  bool deferred = false;
   bool committing = false;
   std::optional<std::string> failure;
 };
 
-/// Which saves are over. Each form's saves end roughly in order, so this stays small.
-class ClosedSaves {
+/// A set that stays small, since it keeps only the ends of each run of consecutive saves.
+class SaveSet {
  public:
   void insert(const SaveId& save) {
-    int64_t& floor = floors_[line(save)];
-    above_.insert(save);
-    for (SaveId next = line(save); next.sequence = floor + 1, above_.erase(next) > 0;) ++floor;
+    if (contains(save)) return;
+    SaveId neighbour = save;
+    ++neighbour.sequence;
+    const auto later = runs_.extract(neighbour);
+    const int64_t last = later ? later.mapped() : save.sequence;
+    neighbour.sequence -= 2;
+    (contains(neighbour) ? std::prev(runs_.upper_bound(neighbour))->second : runs_[save]) = last;
   }
   bool contains(const SaveId& save) const {
-    const auto floor = floors_.find(line(save));
-    return (floor != floors_.end() && save.sequence <= floor->second) || above_.contains(save);
+    const auto after = runs_.upper_bound(save);
+    if (after == runs_.begin()) return false;
+    const auto& [first, last] = *std::prev(after);
+    return first.form == save.form && first.owner == save.owner && save.sequence <= last;
   }
 
  private:
-  static SaveId line(const SaveId& save) { return {save.attempt, save.form, save.owner, 0}; }
-
-  std::map<SaveId, int64_t> floors_;
-  std::set<SaveId> above_;
+  /// The last sequence number of each run, by its first save.
+  std::map<SaveId, int64_t> runs_;
 };
 
 /// A task that has asked for a checkpoint, and the saves that must be over first.
@@ -60,16 +66,29 @@ struct FailedSave {
 /// One attempt's saves and loads.
 struct Saves {
   std::map<SaveId, PendingSave> pending;
-  ClosedSaves closed;
+  SaveSet closed;
+  /// Those that were closed without a commit.
+  SaveSet dropped;
   int64_t opened = 0;
+  /// The orders of the newest saves that have been given a number, and that have been committed.
+  int64_t last_numbered = 0;
   int64_t last_committed = 0;
   std::map<SaveId, FailedSave> failed;
   std::map<int, SaveId> last_of_task;
   std::vector<Waiter> waiters;
   /// The checkpoint that each task last loaded, which is not pruned from under it.
   std::map<int, int64_t> in_use;
-  /// Saves of which an agent still has a part in memory.
-  std::set<SaveId> held;
+  /// How many parts of each save the agents still have in memory.
+  std::map<SaveId, size_t> held;
+  /// The last call of save_checkpoint() in which a task had no pieces, and that task.
+  std::pair<int64_t, int> last_without_pieces;
+  /// Calls of save_checkpoint() that raised before their form was known.
+  std::set<int64_t> raised_calls;
+  /// Why the ranks' calls can no longer be matched with each other.
+  std::optional<std::string> misaligned;
+  /// Under --persist-every, when the next save is to be written, and whether one is waiting for it.
+  std::optional<Time> next_persist;
+  std::optional<Time> persist_due;
   /// The attempt's first checkpoint had a score, so each is known to carry its own.
   bool scores_come_first = false;
   bool lead_saved_state = false;
@@ -83,9 +102,8 @@ struct Saves {
   bool awaits_parts(int ranks) const {
     return std::ranges::any_of(pending, [&](const auto& entry) {
       const auto& [id, save] = entry;
-      return (id.form == SaveForm::shards || id.form == SaveForm::folder) &&
-             save.made.contains(0) && std::ssize(save.made) < ranks && save.absent.empty() &&
-             !save.abandoned;
+      return needs_every_rank(id.form) && save.made.contains(0) && std::ssize(save.made) < ranks &&
+             save.absent.empty() && !save.abandoned;
     });
   }
 };

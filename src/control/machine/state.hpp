@@ -166,10 +166,15 @@ struct Run {
   bool loads_checkpoints = false;
   bool warned_of_score = false;
   bool warned_of_clash = false;
+  bool warned_of_disk = false;
+  std::optional<Time> first_commit;
+  uint64_t bytes_since_first_commit = 0;
 };
 
 struct State {
   JobRecord job;
+  /// Random, so that no two controllers of a job give a save the same id.
+  std::string controller;
   Phase phase;
   Placement placement;
   /// Indexes into the placement's hosts, for the agents that are still there.

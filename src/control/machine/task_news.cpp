@@ -150,6 +150,8 @@ void Transition::note_symptom(Symptom symptom, std::optional<int> task) {
   }
 }
 
+void Transition::wait_for_culprit() { state_.phase = Diagnosing{now_ + wait_among_victims}; }
+
 bool Transition::training_is_over() const {
   if (state_.run.spec.until == Until::lead) {
     const Saves& saves = attempt_.saves;
@@ -211,6 +213,8 @@ std::vector<int> Transition::evaluators() const {
 void Transition::end_training() {
   announce("training_over", "training is over", false);
   if (attempt_.evaluators_running == 0) return stop_attempt(std::nullopt);
+  // The evaluators are waiting for the last one.
+  for (const SaveId& id : whole_in_memory()) persist(id);
   actions_.emplace_back(SendToAll{TrainingOver{attempt_.record.number}});
   attempt_.kill_services_at = now_ + state_.job.spec.grace;
   state_.phase = Evaluating{now_ + evaluator_time};

@@ -51,6 +51,7 @@ class Transition {
   void mark_finished(int task);
   void mark_gone(int task);
   void note_symptom(Symptom symptom, std::optional<int> task);
+  void wait_for_culprit();
   bool counts_as_failure(int task) const;
   bool training_is_over() const;
   void check_progress();
@@ -64,23 +65,41 @@ class Transition {
 
   // checkpoints.cpp
   void on(CheckpointFound& found);
+  void choose_checkpoint();
+  void add_checkpoint(const PendingSave& save, const Committed& committed);
+  void warn_of_full_disk(const Committed& committed);
+  void prune();
+
+  // saves.cpp
   void on(CommitEnded& ended);
   void hear(const SaveMade& made);
   void hear(const PartWritten& written);
-  void hear(const CheckpointWanted& wanted);
-  void choose_checkpoint();
+  void note_call_without_pieces(const SaveMade& made);
+  void add_part(const SaveMade& made, int64_t step);
   void settle_part(const SaveId& id, int task);
+  /// Takes a copy, since the save that holds the id is removed.
   void close_save(SaveId id);
+  void release(const SaveId& id, int task);
+  void review_missing_parts();
   /// Returns what, if anything, turns an attempt whose training succeeded into a failure.
   std::optional<std::string> close_saves(bool training_succeeded);
-  void prune();
+
+  // saves_in_memory.cpp
+  void note_part_in_memory(const SaveId& id, int task);
+  /// The saves that every rank has made, and that are not being written.
+  std::vector<SaveId> whole_in_memory() const;
+  void persist_if_due();
+  void persist_for(Waiter& waiter);
+  void persist(const SaveId& id);
+
+  // loads.cpp
+  void hear(const CheckpointWanted& wanted);
   void note_rank_at_rest(int task);
   void answer_waiters();
   /// False if it must wait.
   bool answer(const Waiter& waiter);
   /// A task whose part the save lacks, and that will never make it.
   std::optional<int> absent_from(const SaveId& id) const;
-  void warn_of_missing_parts();
 
   // shares.cpp: every rank must read its share of the same rows.
   void hear(const ShareTaken& taken);

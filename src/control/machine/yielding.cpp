@@ -32,6 +32,7 @@ void Transition::begin_yielding() {
   const int request = ++state_.requests;
   state_.phase = Yielding{now_ + state_.job.spec.grace, request, attempt_.busy_agents};
   actions_.emplace_back(SendToAll{CountCalls{attempt_.record.number, request}});
+  persist_if_due();
 }
 
 void Transition::hear(int agent, const CallsCounted& counted) {
@@ -72,6 +73,10 @@ void Transition::end_yielding() {
   // A rank that loses a peer which left as it was asked to has not failed.
   if (attempt_.symptoms.empty() || (were_told && attempt_.only_lost_peers)) {
     return stop_attempt(std::nullopt);
+  }
+  // The task that these lost may still be on its way out.
+  if (attempt_.only_lost_peers && attempt_.silent > 0 && !state_.run.cancel_code) {
+    return wait_for_culprit();
   }
   stop_for_failure();
 }

@@ -58,6 +58,7 @@ void ModelAgent::obey(const Prepare& plan) {
     return tell(Cleared{plan.attempt});
   }
   attempt_ = plan.attempt;
+  plan_ = plan;
   calls_function_ = calls_function(plan.run);
   clearing_ = training_over_ = false;
   stop_at_ = 0;
@@ -120,7 +121,9 @@ void ModelAgent::end(Process& process, TaskExited exited, Seconds longest_delay)
 
 void ModelAgent::try_clear() {
   const auto is_reaped = [](const auto& entry) { return entry.second.life == Life::reaped; };
-  if (!clearing_ || writes_ > 0 || !std::ranges::all_of(processes_, is_reaped)) return;
+  if (!clearing_ || !std::ranges::all_of(processes_, is_reaped)) return;
+  for (const auto& [task, save] : std::exchange(kept_, {})) write_part(task, save);
+  if (writes_ > 0) return;
   Cleared cleared{std::exchange(attempt_, -1)};
   for (const auto& [task, save] : held_) cleared.held.push_back(save);
   processes_.clear();
@@ -171,6 +174,30 @@ void ModelAgent::obey(const CheckpointGiven& given) {
   given.failure ? meet_failed_save(process) : go_on(process);
 }
 
-void ModelAgent::obey(const SaveFailed& failed) { processes_.at(failed.task).save_failed = true; }
+void ModelAgent::obey(const PersistSave& order) {
+  if (std::erase(kept_, std::pair(order.task, order.save)) > 0) write_part(order.task, order.save);
+}
+
+void ModelAgent::obey(const SaveReleased& released) {
+  std::erase(kept_, std::pair(released.task, released.save));
+  processes_.at(released.task).save_failed |= released.failure.has_value();
+}
+
+void ModelAgent::write_part(int task, const SaveId& save) {
+  ++writes_;
+  world_.in_order(writer_, Seconds(2), [this, task, save] {
+    if (!alive_) return;
+    PartWritten written{attempt_, task, save};
+    if (world_.strikes(Fault::failed_write, 5)) {
+      written.failure = "the disk is full";
+    } else {
+      written.part = world_.store_at(checkpoints_folder(plan_.run))
+                         .add_part(save, task, world_.scenario.world_size);
+    }
+    tell(written);
+    --writes_;
+    try_clear();
+  });
+}
 
 }  // namespace oarlock::simulation

@@ -50,7 +50,10 @@ class ModelAgent {
   void obey(const StopAt& stop);
   void obey(const TakeStacks& take);
   void obey(const CheckpointGiven& given);
-  void obey(const SaveFailed& failed);
+  void obey(const PersistSave& order);
+  void obey(const SaveReleased& released);
+  void obey(const AbandonSaves& /*order*/) {}
+  void write_part(int task, const SaveId& save);
   void terminate(Process& process);
   void end(Process& process, TaskExited exited, Seconds longest_delay);
   void try_clear();
@@ -79,6 +82,7 @@ class ModelAgent {
   Time writer_;
   /// -1 between attempts.
   int attempt_ = -1;
+  Prepare plan_;
   bool calls_function_ = false;
   bool clearing_ = false;
   bool training_over_ = false;
@@ -89,6 +93,8 @@ class ModelAgent {
   int last_request_ = 0;
   std::map<int, int> task_of_request_;
   std::map<int, SaveId> held_;
+  /// The parts that are only in memory, with their tasks, oldest first.
+  std::vector<std::pair<int, SaveId>> kept_;
 };
 
 }  // namespace oarlock::simulation

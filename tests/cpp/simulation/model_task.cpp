@@ -113,7 +113,9 @@ void ModelAgent::heed_should_stop(Process& process) {
 
 void ModelAgent::save(Process& process, SaveForm form) {
   const int task = process.task.id;
-  const SaveId id{attempt_, form, form == SaveForm::lone_folder ? task : 0, ++process.saves[form]};
+  const SaveId id{attempt_, form, form == SaveForm::lone_folder ? task : 0,
+                  ++process.saves[form == SaveForm::pieces ? SaveForm::state : form],
+                  plan_.controller};
   if (form == SaveForm::state && task != 0) {
     tell(SaveMade{attempt_, task, id, Contribution::none});
     return go_on(process);
@@ -124,15 +126,11 @@ void ModelAgent::save(Process& process, SaveForm form) {
   }
   tell(SaveMade{attempt_, task, id, Contribution::part, {{"loss", world_.dice.below(5)}}});
   if (!is_folder(form)) held_[task] = id;
-  ++writes_;
-  world_.in_order(writer_, Seconds(2), [this, task, id] {
-    if (!alive_) return;
-    PartWritten written{attempt_, task, id, {{"part"}}};
-    if (world_.strikes(Fault::failed_write, 5)) written.failure = "the disk is full";
-    tell(written);
-    --writes_;
-    try_clear();
-  });
+  if (plan_.run.persist_every && !is_folder(form)) {
+    kept_.emplace_back(task, id);
+  } else {
+    write_part(task, id);
+  }
   go_on(process);
 }
 

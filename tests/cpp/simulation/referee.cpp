@@ -56,6 +56,7 @@ void Referee::see(const Event& event) {
                         [&](const ReserveRefused&) { run_.refused = true; },
                         [&](const HostLost& lost) {
                           lost_.insert(lost.agent);
+                          attempt_.lost_a_host = true;
                           note_vacated(lost.agent);
                           note_culprit(FailureKind::lost_host, host_name(lost.agent));
                         },
@@ -94,6 +95,7 @@ void Referee::begin_attempt(int number) {
   }
   run_.restart_is_due = false;
   attempt_ = {.number = number, .start = newest_[run_.spec.number]};
+  attempt_.keeps_in_memory = run_.spec.persist_every.has_value();
 }
 
 void Referee::check(const Announce& announce) {

@@ -57,6 +57,10 @@ class Referee {
     std::map<uint64_t, bool> should_stop;
     bool stopped_early = false;
     bool has_hung = false;
+    bool keeps_in_memory = false;
+    bool lost_a_host = false;
+    /// The order of the newest save that has been sent to be committed.
+    size_t last_asked = 0;
     bool may_move = false;
     bool restart_announced = false;
     bool ended = false;
@@ -94,6 +98,8 @@ class Referee {
   void check_answer(int agent, const CheckpointGiven& given);
   void check_saves_are_over();
   void check_last_save();
+  /// Whether it was kept in memory, and a later save is whole.
+  bool is_superseded(const SaveId& id) const;
   size_t parts_of(const SaveId& save) const;
 
   const Scenario& scenario_;

@@ -1,3 +1,4 @@
+#include "checkpoint/format/manifest.hpp"
 #include "referee.hpp"
 
 namespace oarlock::simulation {
@@ -9,7 +10,15 @@ void Referee::note_earlier_checkpoint(const RunSpec& run, const std::string& pat
 }
 
 size_t Referee::parts_of(const SaveId& save) const {
-  return save.form == SaveForm::shards || save.form == SaveForm::folder ? world_size_ : 1;
+  return save.form == SaveForm::state || save.form == SaveForm::lone_folder ? 1 : world_size_;
+}
+
+bool Referee::is_superseded(const SaveId& id) const {
+  return attempt_.keeps_in_memory && !is_folder(id.form) &&
+         std::ranges::any_of(attempt_.saves, [&](const auto& later) {
+           return later.second.order > attempt_.saves.at(id).order &&
+                  later.second.made.size() == parts_of(later.first);
+         });
 }
 
 void Referee::see_news(const Heard& heard) {
@@ -41,7 +50,7 @@ void Referee::see_commit(const CommitEnded& ended) {
     return note_culprit(FailureKind::checkpoint, "");
   }
   found->second.committed = true;
-  newest_[run_.spec.number] = ended.path;
+  newest_[run_.spec.number] = ended.committed.path;
   run_.restarts_since_commit = 0;
 }
 
@@ -52,20 +61,25 @@ void Referee::check(const Commit& commit) {
   require(!std::exchange(save.commit_asked, true), "a save was committed twice");
   require(save.written.size() == parts_of(id) && commit.parts.size() == parts_of(id),
           "a commit lacks a part");
+  require(!attempt_.keeps_in_memory || is_folder(id.form) || save.order >= attempt_.last_asked,
+          "a save from memory was committed after a later one");
+  attempt_.last_asked = std::max(attempt_.last_asked, save.order);
 }
 
 void Referee::check(const Discard& discard) {
   const SaveFacts& save = attempt_.saves.at(discard.save);
-  require(save.failed || save.written.size() < parts_of(discard.save),
-          "a whole save was discarded");
+  require(
+      save.failed || save.written.size() < parts_of(discard.save) || is_superseded(discard.save),
+      "a whole save was discarded");
 }
 
 void Referee::check(const Prune& prune) {
-  require(prune.path != newest_[run_.spec.number], "the newest checkpoint was pruned");
+  const std::string pruned = prune.folder + "/" + checkpoint::checkpoint_name(prune.number);
+  require(pruned != newest_[run_.spec.number], "the newest checkpoint was pruned");
   if (occupied_.empty()) return;
-  require(prune.path != attempt_.start, "the attempt's starting point was pruned");
+  require(pruned != attempt_.start, "the attempt's starting point was pruned");
   for (const auto& [task, path] : attempt_.in_use) {
-    require(prune.path != path, "a checkpoint in use was pruned");
+    require(pruned != path, "a checkpoint in use was pruned");
   }
 }
 
@@ -81,16 +95,19 @@ void Referee::check_answer(int agent, const CheckpointGiven& given) {
   }
   if (has_saved && wanted.only_wait && !given.failure) {
     const SaveFacts& save = attempt_.saves.at(own->second);
-    require(save.committed || save.made.size() < parts_of(own->second),
-            "a wait ended well though its save was not committed");
+    require(
+        save.committed || save.made.size() < parts_of(own->second) || is_superseded(own->second),
+        "a wait ended well though its save was not committed");
   }
   if (!wanted.only_wait) attempt_.in_use[wanted.task] = path;
 }
 
 void Referee::check_saves_are_over() {
   for (const auto& [id, save] : attempt_.saves) {
-    require(save.commit_ended || save.written.size() < parts_of(id),
-            "a complete save was left uncommitted");
+    if (save.commit_ended || is_superseded(id)) continue;
+    require(save.written.size() < parts_of(id), "a complete save was left uncommitted");
+    require(save.made.size() < parts_of(id) || save.failed || attempt_.lost_a_host,
+            "a save that returned on every rank was lost");
   }
 }
 

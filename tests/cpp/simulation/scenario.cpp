@@ -19,12 +19,13 @@ RunSpec draw_run(Dice& dice, int number) {
   run.resume = dice.one_in(4);
   if (dice.one_in(2)) run.retention.last = 1 + dice.below(2);
   if (dice.one_in(4)) run.retention.best = Best{"loss"};
+  if (dice.one_in(3)) run.persist_every = Seconds(dice.one_in(2) ? 1 : 1000);
   return run;
 }
 
 std::vector<Step> draw_steps(Dice& dice, bool only_lead_trains) {
   constexpr std::array forms{SaveForm::state, SaveForm::lone_folder, SaveForm::shards,
-                             SaveForm::folder};
+                             SaveForm::folder, SaveForm::pieces};
   std::vector<Step> steps(1 + dice.below(4));
   if (dice.one_in(6)) return steps;
   for (auto& step : steps) {
@@ -50,6 +51,7 @@ Scenario draw_scenario(Dice& dice) {
   scenario.hosts.resize(1 + dice.below(4));
   for (int role = 0; std::cmp_less(role, spec.roles.size()); ++role) {
     for (int index = 0; index < spec.roles[role].count; ++index) {
+      scenario.world_size += spec.roles[role].duty == Duty::ranked ? 1 : 0;
       scenario.hosts[dice.below(scenario.hosts.size())].push_back({role});
     }
   }

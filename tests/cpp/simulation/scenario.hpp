@@ -9,8 +9,8 @@ namespace oarlock::simulation {
 
 OARLOCK_ENUM(Fault, exception, exit_code, signal, out_of_memory, victim, ignored_term,
              endless_evaluator, lost_host, refused_reservation, failed_setup, failed_write,
-             failed_commit, cancel, preemption, move, hang, late_event, duplicate_event,
-             spurious_tick)
+             failed_commit, store_error, cancel, preemption, move, hang, late_event,
+             duplicate_event, spurious_tick)
 
 /// The standard's distributions differ between libraries, and a seed must replay everywhere.
 class Dice {
@@ -39,6 +39,7 @@ struct Scenario {
   std::vector<RunSpec> runs;
   /// The slots of each host.
   std::vector<std::vector<Slot>> hosts;
+  int world_size = 0;
   std::vector<Step> steps;
   bool loads_at_start = false;
   bool calls_should_stop = false;

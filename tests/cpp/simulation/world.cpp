@@ -8,10 +8,6 @@ using namespace control;
 constexpr Seconds longest_disk_delay{2};
 constexpr size_t most_events = 20'000;
 
-CheckpointRef stored(const std::string& folder, const CheckpointInfo& info) {
-  return {fmt::format("{}/{}", folder, info.number), info};
-}
-
 std::string summarise(const Event& event) {
   const auto* heard = std::get_if<Heard>(&event);
   if (heard == nullptr) return fmt::format("event {}", event.index());
@@ -20,6 +16,9 @@ std::string summarise(const Event& event) {
         auto text = fmt::format("agent {}, attempt {}: {}", heard->agent, news.attempt,
                                 std::string_view(news.message_name));
         if constexpr (requires { news.task; }) text += fmt::format(" of task {}", news.task);
+        if constexpr (requires { news.save; }) {
+          text += fmt::format(", {} {}", name_of(news.save.form), news.save.sequence);
+        }
         return text;
       },
       heard->news);
@@ -32,13 +31,39 @@ World::World(uint64_t seed, Tally& tally)
       scenario(draw_scenario(dice)),
       referee(scenario),
       tally_(tally),
-      state_{.job = {.spec = scenario.spec}} {
+      state_{.job = {.spec = scenario.spec}, .controller = "now"} {
   for (const auto& run : scenario.runs) {
     if (!run.resume) continue;
-    const auto folder = checkpoints_folder(run);
-    disk_[folder] = {stored(folder, {.number = 7, .save = {.attempt = -1}})};
-    referee.note_earlier_checkpoint(run, disk_[folder][0].path);
+    auto& [store, catalog] = place_at(checkpoints_folder(run));
+    const SaveId save{.controller = "before"};
+    const auto earlier = catalog.commit({.number = 7, .save = save, .world_size = 1},
+                                        {{0, store.add_part(save, 0, 1)}});
+    referee.note_earlier_checkpoint(run, earlier.path);
   }
+}
+
+World::Place::Place(World& world, const std::string& folder)
+    : store(folder,
+            [&world](const std::string& name) {
+              if (world.store_is_full_ && name.starts_with("checkpoint_") && world.dice.one_in(2)) {
+                throw std::system_error(ENOSPC, std::generic_category());
+              }
+              if (world.store_errors_left_ > 0 && world.strikes(Fault::store_error, 4)) {
+                --world.store_errors_left_;
+                throw std::runtime_error("the store is away");
+              }
+            }),
+      catalog(store, {.count = 3, .first_pause = {}}) {}
+
+World::Place& World::place_at(const std::string& folder) {
+  return places_.try_emplace(folder, *this, folder).first->second;
+}
+
+void World::use_catalog(const std::string& folder, std::function<void(checkpoint::Catalog&)> work) {
+  in_order(disk_lane_, longest_disk_delay, [this, folder, work = std::move(work)] {
+    store_errors_left_ = 3;
+    work(place_at(folder).catalog);
+  });
 }
 
 void World::run() {
@@ -159,36 +184,41 @@ void World::act(const SendToAll& action) {
 }
 
 void World::act(const FindCheckpoint& action) {
-  in_order(disk_lane_, longest_disk_delay, [this, folder = checkpoints_folder(action.run)] {
-    CheckpointFound found{.checkpoints = disk_[folder]};
-    if (!found.checkpoints.empty()) {
-      found.chosen = found.checkpoints.back();
-      found.next_number = found.chosen->info.number + 1;
-    }
+  use_catalog(checkpoints_folder(action.run), [this, action](checkpoint::Catalog& catalog) {
+    CheckpointFound found;
+    catalog.choose(action.run, nullptr, found.choice);
+    require(found.choice.complaints.empty(), "a checkpoint was taken for damaged");
     deliver(found);
   });
 }
 
 void World::act(const Commit& action) {
-  in_order(disk_lane_, longest_disk_delay, [this, action] {
-    if (strikes(Fault::failed_commit, 3)) {
-      return deliver(CommitEnded{.save = action.info.save, .failure = "the disk is full"});
+  use_catalog(action.folder, [this, action](checkpoint::Catalog& catalog) {
+    CommitEnded ended{action.info.save};
+    store_is_full_ = strikes(Fault::failed_commit, 3);
+    try {
+      ended.committed = catalog.commit(action.info, action.parts);
+    } catch (const std::system_error& error) {
+      ended.failure = error.what();
     }
-    auto& listed = disk_[action.folder];
-    require(listed.empty() || listed.back().info.number < action.info.number,
-            "checkpoint numbers do not rise");
-    listed.push_back(stored(action.folder, action.info));
-    deliver(CommitEnded{action.info.save, listed.back().path});
+    store_is_full_ = false;
+    deliver(ended);
   });
+}
+
+void World::act(const Discard& action) {
+  use_catalog(action.folder,
+              [action](checkpoint::Catalog& catalog) { catalog.discard(action.save); });
 }
 
 void World::act(const Prune& action) {
   ++tally_["pruned"];
-  in_order(disk_lane_, longest_disk_delay, [this, action] {
-    const auto removed =
-        std::erase_if(disk_[action.path.substr(0, action.path.rfind('/'))],
-                      [&](const CheckpointRef& one) { return one.path == action.path; });
-    require(removed == 1, "a checkpoint that does not exist was pruned");
+  use_catalog(action.folder, [this, action](checkpoint::Catalog& catalog) {
+    const int errors = std::exchange(store_errors_left_, 0);
+    require(checkpoint::is_committed(store_at(action.folder), action.number),
+            "a checkpoint that does not exist was pruned");
+    store_errors_left_ = errors;
+    catalog.prune(action.number);
   });
 }
 

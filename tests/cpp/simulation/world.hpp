@@ -3,6 +3,8 @@
 #include <deque>
 #include <functional>
 
+#include "checkpoint/catalog.hpp"
+#include "fake_store.hpp"
 #include "model_agent.hpp"
 #include "referee.hpp"
 
@@ -13,8 +15,8 @@ constexpr Seconds longest_link_delay{0.3};
 /// How often each fault fired, and each outcome came about.
 using Tally = std::map<std::string, int>;
 
-/// Everything around the machine: the clock, the links, the engine, the checkpoint thread and the
-/// user. One seed decides all of it.
+/// Everything around the machine: the clock, the links, the engine, the store under the real
+/// catalog, and the user. One seed decides all of it.
 class World {
  public:
   World(uint64_t seed, Tally& tally);
@@ -33,11 +35,22 @@ class World {
   /// Tasks that talk to the one that has just gone may notice before the controller does.
   void break_connections(bool only_servers);
 
+  FakeStore& store_at(const std::string& folder) { return place_at(folder).store; }
+
   Dice dice;
   const Scenario scenario;
   Referee referee;
 
  private:
+  struct Place {
+    Place(World& world, const std::string& folder);
+    FakeStore store;
+    checkpoint::Catalog catalog;
+  };
+
+  Place& place_at(const std::string& folder);
+  /// Runs on the catalog's lane, while the store may fail.
+  void use_catalog(const std::string& folder, std::function<void(checkpoint::Catalog&)> work);
   void handle(const control::Event& event);
   void inject_later();
   void reserve();
@@ -48,6 +61,7 @@ class World {
   void act(const control::SendToAll& action);
   void act(const control::FindCheckpoint& action);
   void act(const control::Commit& action);
+  void act(const control::Discard& action);
   void act(const control::Prune& action);
   void act(const control::ShowReserved& action);
   void act(const control::EndRun& action);
@@ -60,8 +74,11 @@ class World {
   std::deque<ModelAgent> agents_;
   std::map<size_t, int> agent_of_host_;
   Time disk_lane_;
-  /// By folder, oldest first.
-  std::map<std::string, std::vector<CheckpointRef>> disk_;
+  /// By folder.
+  std::map<std::string, Place> places_;
+  /// Fewer than the catalog's retries, so that it must always get through them.
+  int store_errors_left_ = 0;
+  bool store_is_full_ = false;
   size_t runs_started_ = 0;
   std::vector<std::pair<Time, control::Event>> history_;
 };

@@ -1,0 +1,88 @@
+#include "control/machine/save_rules.hpp"
+#include "control/machine/transition.hpp"
+
+// Which checkpoint a task gets, and when.
+namespace oarlock::control {
+
+void Transition::hear(const CheckpointWanted& wanted) {
+  Saves& saves = attempt_.saves;
+  const bool is_ranked = wanted.task < state_.placement.world_size;
+  const auto own = saves.last_of_task.find(wanted.task);
+  Waiter waiter{agent_of(wanted.task),
+                wanted,
+                {},
+                !is_ranked || wanted.only_wait || own != saves.last_of_task.end()};
+  if (own != saves.last_of_task.end()) {
+    waiter.saves = {own->second};
+  } else if (waiter.wants_newest) {
+    for (const auto& [id, save] : saves.pending) {
+      if (save.made.size() == parts_of(id, state_.placement) && !save.deferred) {
+        waiter.saves.push_back(id);
+      }
+    }
+  }
+  // An evaluator that keeps asking must not have every save written.
+  if (waiter.wants_newest && (is_ranked || wanted.only_wait)) persist_for(waiter);
+  Run& run = state_.run;
+  run.loads_checkpoints |= is_ranked && !wanted.only_wait;
+  if (!waiter.wants_newest && run.start && !attempt_.record.resumed_at) {
+    attempt_.record.resumed_at = run.start->info.step;
+    actions_.emplace_back(ResumeReports{run.start->info.step});
+    actions_.emplace_back(SaveAttempt{attempt_.record});
+  }
+  if (!answer(waiter)) saves.waiters.push_back(std::move(waiter));
+}
+
+void Transition::answer_waiters() {
+  std::erase_if(attempt_.saves.waiters, [&](const Waiter& waiter) { return answer(waiter); });
+}
+
+bool Transition::answer(const Waiter& waiter) {
+  Saves& saves = attempt_.saves;
+  const Run& run = state_.run;
+  CheckpointGiven given{attempt_.record.number, waiter.wanted.request};
+  for (const auto& id : waiter.saves) {
+    if (waiter.wanted.only_wait && saves.failed.contains(id)) {
+      given.failure = saves.failed.at(id).reason;
+    }
+    if (saves.closed.contains(id)) continue;
+    const auto absent = absent_from(id);
+    if (!absent) return false;
+    given.failure = lacks_part(id, state_.placement.tasks[*absent]);
+  }
+  given.checkpoint =
+      waiter.wants_newest && !run.checkpoints.empty() ? run.checkpoints.back() : run.start;
+  if (given.checkpoint && given.checkpoint->own && !waiter.wanted.only_wait) {
+    saves.in_use[waiter.wanted.task] = given.checkpoint->info.number;
+  }
+  actions_.emplace_back(Send{waiter.agent, std::move(given)});
+  return true;
+}
+
+// Waiters are looked at again only if a save has just become hopeless, since there may be
+// thousands.
+void Transition::note_rank_at_rest(int task) {
+  // A state is awaited before it is pending, by ranks that are ahead of rank 0.
+  bool is_news = task == 0;
+  for (auto& [id, save] : attempt_.saves.pending) {
+    if (!has_part_in(task, id, state_.placement) || save.made.contains(task)) continue;
+    is_news |= save.absent.empty();
+    save.absent.insert(task);
+  }
+  if (is_news) answer_waiters();
+  if (task == 0 && attempt_.tasks[0].finished && state_.run.spec.until == Until::lead &&
+      attempt_.saves.awaits_parts(state_.placement.world_size)) {
+    attempt_.saves.parts_due = now_ + state_.job.spec.grace;
+  }
+}
+
+std::optional<int> Transition::absent_from(const SaveId& id) const {
+  const auto save = attempt_.saves.pending.find(id);
+  if (save == attempt_.saves.pending.end()) {
+    return is_at_rest(attempt_.tasks[0]) ? std::optional(0) : std::nullopt;
+  }
+  const auto& absent = save->second.absent;
+  return absent.empty() ? std::nullopt : std::optional(*absent.begin());
+}
+
+}  // namespace oarlock::control

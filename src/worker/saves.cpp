@@ -1,0 +1,203 @@
+#include "worker/saves.hpp"
+
+#include <atomic>
+
+#include "checkpoint/folder_form.hpp"
+#include "checkpoint/format/image.hpp"
+#include "worker/datasets.hpp"
+#include "worker/session.hpp"
+
+namespace oarlock::worker {
+namespace {
+
+// A bit for each family of forms.
+std::atomic<unsigned> forms_saved;
+std::atomic<unsigned> forms_loaded_first;
+
+std::atomic<int> unfinished_folders;
+std::atomic<int> framework_limit;
+
+unsigned bit_of(SaveForm form) { return 1U << static_cast<unsigned>(family_of(form)); }
+
+// A restart has one checkpoint, so one of the two loads would fail, perhaps days from now.
+void refuse_two_forms(SaveForm form) {
+  const unsigned wanted = forms_loaded_first;
+  if ((wanted & bit_of(form)) != 0 && (forms_saved & wanted & ~bit_of(form)) != 0) {
+    throw CheckpointError(
+        "this program loads and saves checkpoints in two forms, but a restart gets only the newest "
+        "checkpoint; save everything in one call, with oarlock.per_rank(value) for what differs "
+        "between ranks");
+  }
+  forms_saved |= bit_of(form);
+}
+
+void require_rank(const Session& session, const char* advice) {
+  const Task& task = session.identity().task;
+  if (task.duty != Duty::ranked) {
+    refuse("{} has no rank, and so no part in a checkpoint of all ranks; {}", task.name, advice);
+  }
+}
+
+void write_contents(Session& session, const wire::SaveGranted& grant, const Contents& contents,
+                    const checkpoint::ImageLayout& layout) {
+  const os::Fd memory = session.take_descriptor();
+  auto& buffer = session.buffers.at(grant.slot);
+  if (buffer.memory_id != grant.memory_id || buffer.mapping->bytes().size() < layout.size()) {
+    buffer = {std::make_shared<os::Mapping>(os::Mapping::shared(memory.get(), grant.capacity)),
+              grant.memory_id};
+  }
+  if (contents.before_copies) contents.before_copies(grant.slot, buffer.mapping, layout.size());
+  std::exception_ptr failure;
+  try {
+    layout.write(buffer.mapping->bytes(), buffer.touched);
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  // Even after a failure, no copy may still be writing when the slot is given back.
+  if (contents.after_copies) contents.after_copies();
+  if (failure) std::rethrow_exception(failure);
+  buffer.touched = std::max(buffer.touched, layout.size());
+}
+
+wire::EndSave ending_of(int slot) {
+  return {.slot = slot, .datasets = data_positions(), .limit = framework_limit};
+}
+
+}  // namespace
+
+void note_load(SaveForm form) {
+  if (forms_saved == 0) forms_loaded_first |= bit_of(form);
+}
+
+void limit_checkpoints(int count) { framework_limit = count; }
+
+void save(SaveForm form, const std::function<std::optional<Contents>(int)>& describe) {
+  Session& session = Session::current();
+  if (form == SaveForm::shards) require_rank(session, "use checkpoint_dir(all_ranks=False)");
+  std::optional<Contents> contents;
+  std::optional<checkpoint::ImageLayout> layout;
+  try {
+    refuse_two_forms(form);
+    if (const int rank = session.identity().task.rank; rank >= 0) contents = describe(rank);
+    if (contents) layout.emplace(contents->buffers, contents->documents);
+  } catch (...) {
+    session.ask<wire::Done>(wire::SkipSave{form, true});
+    throw;
+  }
+  if (!contents) {
+    session.ask<wire::Done>(wire::SkipSave{form, false});
+    return;
+  }
+  if (!contents->documents.pieces.empty()) form = SaveForm::pieces;
+  const auto grant = session.ask<wire::SaveGranted>(wire::BeginSave{form, layout->size()});
+  try {
+    write_contents(session, grant, *contents, *layout);
+  } catch (...) {
+    session.ask<wire::Done>(wire::EndSave{.slot = grant.slot, .keep = false});
+    throw;
+  }
+  wire::EndSave ending = ending_of(grant.slot);
+  ending.scores = std::move(contents->scores);
+  ending.pickled = contents->pickled;
+  session.ask<wire::Done>(ending);
+}
+
+FolderSave::FolderSave(bool all_ranks)
+    : is_only_writer_(!all_ranks || Session::current().identity().world_size == 1) {
+  Session& session = Session::current();
+  if (all_ranks) require_rank(session, "pass all_ranks=False");
+  const SaveForm form = all_ranks ? SaveForm::folder : SaveForm::lone_folder;
+  try {
+    refuse_two_forms(form);
+  } catch (...) {
+    session.ask<wire::Done>(wire::SkipSave{form, true});
+    throw;
+  }
+  auto grant = session.ask<wire::SaveGranted>(wire::BeginSave{form});
+  slot_ = grant.slot;
+  path_ = std::move(grant.folder);
+}
+
+void FolderSave::check_files() const {
+  checkpoint::require_closed_files(path_);
+  // With other writers, only the commit can tell.
+  if (is_only_writer_ && std::ranges::all_of(fs::recursive_directory_iterator(path_),
+                                             [](const auto& one) { return one.is_directory(); })) {
+    checkpoint::refuse_empty_folder();
+  }
+}
+
+void FolderSave::end() const {
+  try {
+    check_files();
+  } catch (...) {
+    abandon();
+    throw;
+  }
+  Session::current().ask<wire::Done>(ending_of(slot_));
+}
+
+void FolderSave::abandon() const {
+  Session::current().ask<wire::Done>(wire::EndSave{.slot = slot_, .keep = false});
+}
+
+void FolderSave::end_unfinished() const {
+  wire::EndSave ending = ending_of(slot_);
+  ending.finished = false;
+  Session::current().ask<wire::Done>(ending);
+  ++unfinished_folders;
+}
+
+void FolderSave::finish(std::optional<std::string> failure) const {
+  try {
+    if (!failure) check_files();
+  } catch (const std::runtime_error& error) {
+    failure = error.what();
+  }
+  Session::current().ask<wire::Done>(wire::FinishFolder{slot_, std::move(failure)});
+  --unfinished_folders;
+  unfinished_folders.notify_all();
+}
+
+void await_unfinished_folders() {
+  while (const int count = unfinished_folders) unfinished_folders.wait(count);
+}
+
+}  // namespace oarlock::worker
+
+namespace oarlock {
+namespace {
+
+void save_buffers(SaveForm form, const std::vector<Buffer>& buffers) {
+  worker::save(form, [&](int rank) -> std::optional<worker::Contents> {
+    if (form == SaveForm::state && rank != 0) return std::nullopt;
+    checkpoint::check_names(buffers);
+    return worker::Contents{buffers};
+  });
+}
+
+}  // namespace
+
+void save_checkpoint(const std::vector<Buffer>& buffers) { save_buffers(SaveForm::state, buffers); }
+
+void save_checkpoint_shard(const std::vector<Buffer>& buffers) {
+  save_buffers(SaveForm::shards, buffers);
+}
+
+void save_checkpoint_dir(const std::function<void(const fs::path&)>& write, bool all_ranks) {
+  const worker::FolderSave folder(all_ranks);
+  try {
+    write(folder.path());
+  } catch (...) {
+    folder.abandon();
+    throw;
+  }
+  folder.end();
+}
+
+std::optional<fs::path> wait_for_checkpoint() {
+  const auto given = worker::Session::current().ask<wire::Loaded>(wire::Load{.only_wait = true});
+  return given.checkpoint ? std::optional<fs::path>(given.checkpoint->path) : std::nullopt;
+}
+
+}  // namespace oarlock
