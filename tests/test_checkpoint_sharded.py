@@ -50,7 +50,11 @@ def check_meshes(oarlock, seed, savers, loaders, count=150):
 @pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
 def test_any_mesh_loads_on_any_other_and_in_pytorchs_own_reader(oarlock):
     wholes = check_meshes(oarlock, seed=1, savers=4, loaders=[3, 6])
-    stored = {key: one for key, one in wholes.items() if one.numel() and not one.is_complex()}
+    stored = {
+        key: one
+        for key, one in wholes.items()
+        if key[0] == "t" and one.numel() and not one.is_complex()
+    }
     state = {f"tensors.{key}": torch.zeros_like(one) for key, one in stored.items()}
     (path,) = checkpoint_paths(oarlock)
     dcp.load(state, storage_reader=dcp.HuggingFaceStorageReader(str(path)), no_dist=True)
@@ -179,6 +183,29 @@ def test_program_that_would_need_two_forms_after_a_restart_is_refused_at_once(oa
         oarlock.save_checkpoint_shard(own=gang.rank)
     """
     assert "oarlock.per_rank(value)" in run_script(oarlock, script, code=1).stderr
+
+
+def test_jax_tree_is_filled_by_name_and_not_by_position(oarlock):
+    script = """
+        import dataclasses
+        import jax
+
+        @jax.tree_util.register_dataclass
+        @dataclasses.dataclass
+        class Moments:
+            variance: jax.Array
+            mean: jax.Array
+
+        zero, one, two = map(jax.numpy.float32, range(3))
+        oarlock.save_checkpoint(tree={"mean": one, "variance": two}, other={"a": one, "b": two})
+        tree = oarlock.load_checkpoint(into={"tree": Moments(zero, zero)})["tree"]
+        print(tree.mean, tree.variance)
+        print(error_of(oarlock.load_checkpoint, into={"other": tree}))
+    """
+    assert run_script(oarlock, script).lines("worker-0") == [
+        "1.0 2.0",
+        "CheckpointError: the checkpoint has no 'other.variance'",
+    ]
 
 
 def test_jax_arrays_load_on_other_processes_and_shardings(oarlock):

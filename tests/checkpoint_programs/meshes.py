@@ -10,6 +10,7 @@ import sys
 import torch
 import torch.distributed as dist
 from torch.distributed.tensor import DeviceMesh, DTensor, Replicate, Shard
+from torch.distributed.tensor.placement_types import _StridedShard
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
 import oarlock
@@ -23,7 +24,8 @@ def wholes(seed: int, count: int) -> dict[str, torch.Tensor]:
     for index in range(count):
         shape = [dice.choice([0, 1, 2, 3, 3, 5, 7, 8]) for _ in range(dice.randrange(4))]
         values = (torch.arange(math.prod(shape)) + index) % 251
-        tensors[f"t{index}"] = values.view(shape).to(dice.choice(DTYPES))
+        # Those named "s" may be saved in strides, as fused weights are. Any may be loaded so.
+        tensors[f"{'st'[index % 3 > 0]}{index}"] = values.view(shape).to(dice.choice(DTYPES))
     return tensors
 
 
@@ -35,22 +37,22 @@ def random_mesh(dice: random.Random) -> DeviceMesh:
     return DeviceMesh("cpu", torch.tensor(ranks).view(dice.choice([[-1], [rows, -1]])))
 
 
-def spread(whole: torch.Tensor, mesh: DeviceMesh, dice: random.Random) -> DTensor:
-    """Cuts as torch.chunk does, which leaves uneven and empty pieces."""
+def spread(whole: torch.Tensor, mesh: DeviceMesh, dice: random.Random, strided: bool) -> DTensor:
+    """PyTorch's own placements cut it, and leave uneven and empty pieces."""
     # PyTorch gives a scalar another shape on the ranks that its mesh leaves out.
     if whole.dim() == 0:
         mesh = DeviceMesh("cpu", torch.arange(dist.get_world_size()))
     choices = [Replicate(), *map(Shard, range(whole.dim()))]
+    if strided:
+        choices += [_StridedShard(n, split_factor=dice.choice([2, 3])) for n in range(whole.dim())]
     placements = [dice.choice(choices) for _ in range(mesh.ndim)]
     is_transposed = dice.random() < 0.3
     local = whole if mesh.get_coordinate() else whole.new_empty(0)
     for placement, index, parts in zip(
         placements, mesh.get_coordinate() or [], mesh.shape, strict=False
     ):
-        if isinstance(placement, Shard):
-            length = local.shape[placement.dim]
-            start, end = (min(length, -(-length // parts) * n) for n in (index, index + 1))
-            local = local.narrow(placement.dim, start, end - start)
+        if not placement.is_replicate():
+            local = placement._split_tensor(local, parts, with_padding=False)[0][index]
     local = local.clone(memory_format=torch.contiguous_format)
     if is_transposed and local.dim() > 1:
         local = local.mT.contiguous().mT
@@ -63,7 +65,8 @@ def main(mode: str, seed: int, count: int) -> None:
     dice = random.Random(f"{mode} {seed} {size}")
     meshes = [random_mesh(dice) for _ in range(8)]
     tensors = {
-        key: spread(one, dice.choice(meshes), dice) for key, one in wholes(seed, count).items()
+        key: spread(one, dice.choice(meshes), dice, strided=mode == "load" or key[0] == "s")
+        for key, one in wholes(seed, count).items()
     }
     if mode == "save":
         oarlock.save_checkpoint(tensors=tensors, rank=oarlock.per_rank(rank))

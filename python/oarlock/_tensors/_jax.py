@@ -57,19 +57,30 @@ def _is_custom_tree(value: object) -> bool:
     return not is_plain and not jax.tree_util.all_leaves([value])
 
 
+def _named_leaves(tree: Any) -> tuple[dict[tuple[str, ...], Any], Any]:
+    """A field, a key and an index have the same name if they are spelt alike."""
+    leaves, structure = jax.tree_util.tree_flatten_with_path(tree)
+    return {tuple(str(key).strip(".[]'") for key in keys): one for keys, one in leaves}, structure
+
+
+def _plan_tree(filler: Any, target: Any, saved: Any, path: str) -> Any:
+    """By name, since a dict's leaves are in sorted order and a class's in that of its fields."""
+    (leaves, structure), (saved_leaves, _) = _named_leaves(target), _named_leaves(saved)
+    filled = []
+    for keys, leaf in leaves.items():
+        name = ".".join([path, *keys])
+        if keys not in saved_leaves:
+            raise CheckpointError(f"the checkpoint has no '{name}'")
+        filled.append(filler.plan(leaf, saved_leaves[keys], name))
+    return structure.unflatten(filled)
+
+
 def plan_filling(filler: Any, target: Any, saved: Any, path: str) -> Any:
     """An array cannot be changed, so this makes another with the same sharding."""
     from .into import require_shape, shape_of, whole
 
     if _is_custom_tree(target):
-        leaves, structure = jax.tree_util.tree_flatten(target)
-        saved_leaves = jax.tree_util.tree_leaves(saved)
-        if len(leaves) != len(saved_leaves):
-            raise CheckpointError(f"'{path}' was not saved as a tree of {len(leaves)} values")
-        pairs = enumerate(zip(leaves, saved_leaves, strict=True))
-        return structure.unflatten(
-            [filler.plan(one, other, f"{path}.{index}") for index, (one, other) in pairs]
-        )
+        return _plan_tree(filler, target, saved, path)
     require_shape(path, shape_of(saved, path), target.shape)
     if jax.dtypes.issubdtype(target.dtype, jax.dtypes.extended):
         return whole(saved)

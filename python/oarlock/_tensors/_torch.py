@@ -70,27 +70,28 @@ def export(tensor: Any) -> Exported | None:
 def _export_pieces(local_part: Any, tensor: Any) -> ExportedPieces:
     if isinstance(part := local_part(tensor), str):
         return part
-    local, (at, _, place, is_kept, leads_mesh) = part
+    local, (_, pieces, is_empty, is_kept, leads_mesh) = part
     kind = "torch.Parameter" if getattr(tensor, "_is_param", False) else "torch"
     details = _GRAD if tensor.requires_grad else None
-    if (
+    is_plain = (
         type(local) is torch.Tensor
         and local.is_cpu
         and local.dtype in _PLAIN
         and not local.is_neg()
-    ):
-        return (
-            [(local if _HAS_EXCHANGE else to_dlpack(local), place, is_kept)],
-            kind,
-            details,
-            leads_mesh,
-        )
-    if local.is_meta:
+    )
+    if not is_plain and local.is_meta:
         return "it is on the meta device, and has no values"
-    memory, _, details = _deferred(local, kind, dict(details or {}))
-    if local.dtype not in _NAMES:
-        place = place_json([*tensor.shape, local.element_size()], [*at, 0])
-    return [(memory, place, is_kept)], kind, details, leads_mesh
+    exported = []
+    for at, place, spans in pieces:
+        memory = local if spans is None or is_empty else local.detach()[spans]
+        if not is_plain:
+            memory, _, details = _deferred(memory, kind, dict(details or {}))
+            if local.dtype not in _NAMES:
+                place = place_json([*tensor.shape, local.element_size()], [*at, 0])
+        elif not _HAS_EXCHANGE:
+            memory = to_dlpack(memory)
+        exported.append((memory, place, is_kept))
+    return exported, kind, details, leads_mesh
 
 
 def _gpu_of(tensor: Any) -> Any:

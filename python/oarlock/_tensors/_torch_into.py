@@ -25,16 +25,20 @@ def plan_filling(filler: Filler, target: Any, saved: Any, path: str) -> Any:
 
 def _plan_tensor(filler: Filler, target: Any, saved: Any, path: str) -> None:
     require_shape(path, shape_of(saved, path), target.shape)
-    local, at = target, (0,) * target.dim()
-    if is_dtensor_type(type(target)):
-        from ._dtensor import local_part
+    if not is_dtensor_type(type(target)):
+        return _plan_block(filler, target, (0,) * target.dim(), saved, path)
+    from ._dtensor import local_part
 
-        if isinstance(part := local_part(target), str):
-            raise CheckpointError(f"cannot fill '{path}': {part}")
-        local, place = part
-        if not all(place.shape) or target.device_mesh.get_coordinate() is None:
-            return
-        at = place.at
+    if isinstance(part := local_part(target), str):
+        raise CheckpointError(f"cannot fill '{path}': {part}")
+    local, place = part
+    for at, _, spans in [] if place.is_empty else place.pieces:
+        _plan_block(filler, local if spans is None else local.detach()[spans], at, saved, path)
+    return None
+
+
+def _plan_block(filler: Filler, local: Any, at: tuple[int, ...], saved: Any, path: str) -> None:
+    """Fills `local` with the block of its shape that lies at those offsets."""
     if local.is_meta:
         raise CheckpointError(f"cannot fill '{path}', which has no memory; call to_empty() first")
     if isinstance(saved, UnreadTensor) and _takes_bytes(local, _saved_dtype(saved)):
@@ -51,9 +55,7 @@ def _plan_tensor(filler: Filler, target: Any, saved: Any, path: str) -> None:
         else:
             block = torch.as_tensor(saved)
             for axis, start in enumerate(at):
-                block = (
-                    block.narrow(axis, start, local.shape[axis]) if local is not target else block
-                )
+                block = block.narrow(axis, start, local.shape[axis])
         local.copy_(block)
 
     filler.steps.append(copy)
