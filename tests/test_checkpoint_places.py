@@ -60,6 +60,23 @@ def test_pickles_that_were_in_a_checkpoint_dir_before_the_job_need_trust(oarlock
     run_script(oarlock, script, *options, "--trust", name="other")
 
 
+def test_pickles_that_a_run_wrote_to_a_url_load_after_its_fault_and_then_need_trust(oarlock):
+    script = """
+        state = oarlock.load_checkpoint()
+        print(state)
+        if state is None:
+            oarlock.save_checkpoint(steps=range(3))
+            oarlock.wait_for_checkpoint()
+            # This takes the save's buffer, so the restart must read the store.
+            with oarlock.checkpoint_dir():
+                die()
+    """
+    options = "--resume", "--checkpoint-dir", (oarlock.cwd / "store").as_uri()
+    loaded = "{'steps': range(0, 3)}"
+    assert run_script(oarlock, script, *options).lines("worker-0") == ["None", loaded]
+    assert "--trust" in run_script(oarlock, script, *options, code=1).stderr
+
+
 def test_two_running_jobs_cannot_share_a_checkpoint_dir(oarlock):
     options = (
         "--checkpoint-dir",
@@ -83,13 +100,22 @@ def test_job_warns_long_before_its_disk_is_full_unless_it_prunes(oarlock):
         assert (result.returncode, result.stderr.count("they will fill the")) == (0, warnings)
 
 
-def test_stricter_keep_makes_room_before_the_first_save(oarlock):
-    run_script(oarlock, COUNT, arguments=[4])
-    script = write_script(oarlock, "gang.wait_for('end')")
-    job = oarlock.start("-n", "job", "--resume", "--keep", 1, script)
-    wait_until(lambda: len(checkpoint_paths(oarlock)) == 1, "the pruning")
-    announce(oarlock, "end")
-    assert job.wait().returncode == 0
+def test_stricter_keep_makes_room_on_a_full_disk_before_the_first_save(oarlock):
+    script = """
+        state = oarlock.load_checkpoint()
+        for step in range(state["step"] if state else 0, 12):
+            time.sleep(0.05)
+            oarlock.save_checkpoint(step=step + 1, bulk=bytes(10**6))
+        print("done")
+    """
+    twice = """
+        mkdir disk && mount -t tmpfs -o size=8m tmpfs disk
+        "$0" run -n job --checkpoint-dir disk "$1" || "$0" run -n job --resume --keep 2 "$1"
+    """
+    private = "unshare", "--map-root-user", "--mount", "sh", "-c", twice, BINARY
+    result = oarlock.spawn(*private, write_script(oarlock, script)).wait()
+    assert "No space left" in result.stderr
+    assert (result.returncode, result.lines("worker-0")[-1]) == (0, "done")
 
 
 def test_checkpoint_that_another_job_starts_from_is_pruned_only_after_that_job(oarlock):
@@ -134,6 +160,26 @@ def test_mirror_catches_up_with_no_further_save(oarlock, tmp_path, trouble):
     assert read_checkpoint(mirror) == {"step": 2}
     announce(oarlock, "end")
     assert job.wait().returncode == 0
+
+
+def test_mirror_needs_no_hard_links(oarlock, tmp_path):
+    source = oarlock.write(
+        "no_links.cpp",
+        """
+        #include <cerrno>
+        extern "C" int link() { return errno = EOPNOTSUPP, -1; }
+        extern "C" int linkat() { return errno = EOPNOTSUPP, -1; }
+        """,
+    )
+    library = tmp_path / "no_links.so"
+    assert oarlock.spawn("c++", "-shared", "-fPIC", source, "-o", library).wait().returncode == 0
+    script = "    print(error_of(os.link, __file__, 'link'))" + COUNT
+    mirror, env = tmp_path / "mirror", {"LD_PRELOAD": str(library)}
+    result = run_script(
+        oarlock, script, "--checkpoint-url", mirror.as_uri(), arguments=[2], env=env
+    )
+    assert "not supported" in result.lines("worker-0")[0]
+    assert read_checkpoint(mirror)["step"] == 2
 
 
 def start_with_a_silent_store(oarlock, tmp_path, option):

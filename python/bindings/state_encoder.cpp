@@ -115,7 +115,7 @@ bool StateEncoder::walk(nb::handle state) {
   if (per_rank_values_.empty()) return !must_repeat_;
   in_per_rank_ = true;
   depth_ = 1;
-  json_ = "[";
+  json_.assign(1, '[');
   for (const auto& [path, value] : per_rank_values_) {
     write_string(path);
     json_ += ',';

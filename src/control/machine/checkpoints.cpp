@@ -24,6 +24,19 @@ void keep_those_scored_late(std::set<int64_t>& kept, const Run& run, int attempt
   for (const auto& [earlier, number] : last_of_attempt) kept.insert(number);
 }
 
+/// What the run has itself just committed to a URL is not a stranger's for being found there.
+/// Otherwise a state with pickled objects would be refused only at the first lost host.
+void keep_trust(Choice& choice, std::span<const CheckpointRef> known) {
+  const auto keep = [&](CheckpointRef& found) {
+    if (!is_url(found.path)) return;
+    found.downloaded = std::ranges::none_of(known, [&](const CheckpointRef& one) {
+      return !one.downloaded && are_same(one.info, found.info);
+    });
+  };
+  if (choice.chosen) keep(*choice.chosen);
+  std::ranges::for_each(choice.checkpoints, keep);
+}
+
 }  // namespace
 
 void Transition::choose_checkpoint() {
@@ -52,6 +65,7 @@ void Transition::on(CheckpointFound& found) {
   if (found.failure) {
     return end_run(Failure{{.kind = FailureKind::checkpoint, .summary = *found.failure}});
   }
+  keep_trust(choice, run.checkpoints);
   run.checkpoints = std::move(choice.checkpoints);
   run.next_checkpoint = std::max(run.next_checkpoint, choice.next_number);
   run.start = std::move(choice.chosen);

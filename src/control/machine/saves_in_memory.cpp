@@ -8,8 +8,9 @@ namespace oarlock::control {
 void Transition::note_part_in_memory(const SaveId& id, int task) {
   Saves& saves = attempt_.saves;
   const PendingSave& save = saves.pending.at(id);
-  if (!save.deferred)
+  if (!save.deferred) {
     actions_.emplace_back(Send{agent_of(task), PersistSave{id.attempt, task, id}});
+  }
   if (save.made.size() < parts_of(id, state_.placement)) return;
   // Only now that every rank has this one can the one before be spared.
   for (const SaveId& other : whole_in_memory()) {
