@@ -121,8 +121,9 @@ void TaskServer::on_message(Caller& caller, wire::FromTask message, const std::s
             if constexpr (requires { loads_.serve(caller, checkpoint_call); }) {
               loads_.serve(caller, checkpoint_call);
             } else {
-              saves_.serve(caller, checkpoint_call);
+              // The task is woken first, or the threads that its save wakes would take its core.
               if (!std::is_same_v<Call, wire::BeginSave>) caller.channel.tell(wire::Done{});
+              saves_.serve(caller, checkpoint_call);
             }
           }},
       message);
