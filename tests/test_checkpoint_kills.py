@@ -20,7 +20,7 @@ from support.waiting import wait_until
 SIZE = 2**20
 VICTIMS = ["task", "agent", "controller"]
 MOMENTS = ["save", "write", "commit"]
-FORMS = ["state", "shards", "folder", "pieces"]
+FORMS = ["state", "shards", "folder", "per-rank"]
 
 # Each rank's journal holds the last step that it began to save, and the last whose save returned.
 SAVE_FOR_EVER = f"""
@@ -56,6 +56,9 @@ SAVE_FOR_EVER = f"""
         elif sys.argv[1] == "pieces":
             steps = oarlock.per_rank(step)
             oarlock.save_checkpoint(step=step, steps=steps, weights=as_half(weights))
+        elif sys.argv[1] == "per-rank":
+            own = oarlock.per_rank((step, weights))
+            oarlock.save_checkpoint(step=step, own=own)
         else:
             oarlock.save_checkpoint(step=step, weights=weights)
 
@@ -107,6 +110,8 @@ def step_held_by(checkpoint, form):
     elif form == "pieces":
         halves = [half.numpy().tobytes() for half in saved["weights"].chunk(2)]
         parts = list(zip(saved["steps"], halves, strict=True))
+    elif form == "per-rank":
+        parts = saved["own"]
     else:
         parts = [(one["step"], one["weights"]) for one in (saved if form == "shards" else [saved])]
     (step,) = {step for step, _ in parts}
@@ -238,7 +243,11 @@ def test_each_process_is_killed_once(oarlock, form, in_memory, failing_store):
 @pytest.mark.parametrize("seed", range(40))
 def test_a_thousand_kills(oarlock, seed):
     in_memory, failing_store = seed % 3 == 0, seed % 5 == 0
-    job = Victimised(oarlock, FORMS[seed % len(FORMS)], seed, in_memory, failing_store)
+    form = FORMS[seed % len(FORMS)]
+    # DTensors are committed as per-rank values are, but each kill costs an import of torch.
+    if form == "per-rank" and seed < 8:
+        form = "pieces"
+    job = Victimised(oarlock, form, seed, in_memory, failing_store)
     for _ in range(25):
         job.kill(job.random.choice(VICTIMS), job.random.choice(MOMENTS))
     assert job.step > 0
