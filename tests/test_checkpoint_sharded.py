@@ -109,6 +109,18 @@ def test_sharded_tensors_inside_objects_and_mistakes_that_are_not_committed(oarl
     assert len(checkpoints_of(oarlock, "--verify")) == 1
 
 
+def test_object_whose_dict_has_another_order_on_each_rank_is_not_mixed(oarlock):
+    script = """
+    from types import SimpleNamespace
+
+    entries = [("a", halves([0.0, 1])), ("b", halves([2.0, 3]))]
+    oarlock.save_checkpoint(average=SimpleNamespace(of=dict(entries[:: 1 - 2 * gang.rank])))
+    print({key: one.tolist() for key, one in oarlock.load_checkpoint()["average"].of.items()})
+    """
+    result = run_script(oarlock, MESH + script, "-w", 2)
+    assert result.lines("worker-1") == ["{'a': [0.0, 1.0], 'b': [2.0, 3.0]}"]
+
+
 def test_only_the_pieces_that_overlap_are_read_and_those_are_verified(oarlock):
     script = """
     weights = halves([1.0] * 1000)

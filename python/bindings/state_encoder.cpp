@@ -320,8 +320,8 @@ void StateEncoder::write_object(nb::handle value) {
   pickled_ |= is_kept();
   const std::string key = path_;
   size_t count = 0;
-  const auto take_tensor = nb::cpp_function([&](nb::handle inner) {
-    path_ = fmt::format("{}.({})", key, count);
+  const auto take_tensor = nb::cpp_function([&](nb::handle inner, std::string_view name) {
+    path_ = name.empty() ? fmt::format("{}.({})", key, count) : fmt::format("{}.{}", key, name);
     if (!write_special(inner)) return false;
     json_ += ',';
     ++count;

@@ -4,9 +4,10 @@ import io
 import operator
 import pickle
 import sys
+from collections import deque
 from collections.abc import Callable
 from functools import cache, reduce
-from types import FunctionType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from . import PerRank, exporters, loaded_adapters
@@ -48,6 +49,28 @@ def _has_a_name(definition: Any) -> bool:
         return False
 
 
+def _paths_in(root: object) -> dict[int, str]:
+    """The keys and attributes that lead to each thing in an object, by the thing's id.
+
+    Ranks must name a sharded tensor alike, and their dicts need not be in the same order.
+    """
+    paths, waiting = {id(root): ""}, deque([root])
+    while waiting:
+        holder = waiting.popleft()
+        entries: list[tuple[Any, Any]] = []
+        if isinstance(holder, dict | list | tuple):
+            entries += holder.items() if isinstance(holder, dict) else enumerate(holder)
+        if not isinstance(holder, type | ModuleType) and not any(exporters(holder.__class__)):
+            entries += getattr(holder, "__dict__", {}).items()
+        for place, (key, inner) in enumerate(entries):
+            if id(inner) not in paths and not isinstance(inner, str | int | float | None):
+                is_plain = isinstance(key, str | int) and str(key).isprintable()
+                name = key if is_plain else f"({place})"
+                paths[id(inner)] = f"{paths[id(holder)]}.{name}".removeprefix(".")
+                waiting.append(inner)
+    return paths
+
+
 @cache
 def _pickler_type(by_value: bool) -> Any:
     base: Any = pickle.Pickler
@@ -75,16 +98,21 @@ class ObjectPickler:
         self._file = io.BytesIO()
         self._pickler = _pickler_type(by_value)(self._file, pickle.HIGHEST_PROTOCOL)
 
-    def dump(self, value: object, key: str, take: Callable[[object], bool]) -> bytes | None:
-        """`take` stores a tensor, if it can. None asks for another try, by value."""
+    def dump(self, value: object, key: str, take: Callable[[object, str], bool]) -> bytes | None:
+        """`take` stores a tensor, if it can, by name or in turn. None asks for a try by value."""
         taken = 0
+        paths = cache(lambda: _paths_in(value))
+
+        def name_of(tensor: object) -> str:
+            is_sharded = any(adapter.is_sharded(tensor) for adapter in self._adapters)
+            return paths().get(id(tensor), "") if is_sharded and not self._takes_sharded else ""
 
         def reduce_tensor(inner: Any) -> Any:
             nonlocal taken
             kind: Any = type(inner)
             if kind is PerRank and self._takes_sharded:
                 return operator.getitem, ((inner.value,), 0)
-            if _is_taken_whole(kind) and take(inner):
+            if _is_taken_whole(kind) and take(inner, name_of(inner)):
                 taken += 1
                 return tensor_at, (taken - 1,), _facts_of(inner), None, None, finish_tensor
             return self._reduce_other(inner)
