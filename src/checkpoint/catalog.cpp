@@ -71,9 +71,11 @@ void Catalog::discard(const SaveId& save) {
 }
 
 void Catalog::discard_all_saves() {
+  // Tidying is worth a few tries, but the job must not wait long for it.
+  const Retries few{.first_pause = retries_.first_pause, .stop = retries_.stop};
   for (const auto& name : retries_.run([&] { return store_.list(""); })) {
     try {
-      if (name.starts_with(pending_prefix)) store_.remove(name);
+      if (name.starts_with(pending_prefix)) few.run([&] { store_.remove(name); });
     } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch)
       // It only takes up room, and the next restart will try again.
     }
