@@ -134,7 +134,9 @@ def test_file_requests_cannot_leave_the_job_or_its_attempt(hosts, job):
         (frame("fetch", area="working", names=["train.py"]), "outside the job"),
         (frame("put_outputs", label="node9") + outside, "outside its folder"),
         (frame("put_outputs", label="../../../..") + frame("end"), "dismiss"),
-        (frame("put_part", save={"attempt": 5}) + frame("end"), "that attempt is over"),
+        (frame("put_part", attempt=5) + frame("end"), "that attempt is over"),
+        (frame("put_part", folder="checkpoint_000001") + frame("end"), "not a save's"),
+        (frame("put_part", folder=".pending-0-/../..") + frame("end"), "not a save's"),
     ]:
         assert answer in job.visit(data, "files").wait().stdout
     job.assert_undisturbed()
