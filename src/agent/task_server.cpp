@@ -121,7 +121,7 @@ void TaskServer::on_message(Caller& caller, wire::FromTask message, const std::s
             if constexpr (requires { loads_.serve(caller, checkpoint_call); }) {
               loads_.serve(caller, checkpoint_call);
             } else {
-              // The task is woken first, or the threads that its save wakes would take its core.
+              // The task is answered first, since its pause need not include the work below.
               if (!std::is_same_v<Call, wire::BeginSave>) caller.channel.tell(wire::Done{});
               saves_.serve(caller, checkpoint_call);
             }

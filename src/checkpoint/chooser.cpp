@@ -1,5 +1,7 @@
 #include "checkpoint/chooser.hpp"
 
+#include <ranges>
+
 namespace oarlock::checkpoint {
 namespace {
 
@@ -56,8 +58,8 @@ std::optional<CheckpointInfo> Chooser::info_in(CatalogStore& store, int64_t numb
 
 std::optional<CheckpointInfo> Chooser::newest_in(CatalogStore& store,
                                                  const std::set<int64_t>& numbers) {
-  for (auto number = numbers.rbegin(); number != numbers.rend(); ++number) {
-    if (auto info = info_in(store, *number)) return info;
+  for (const int64_t number : std::views::reverse(numbers)) {
+    if (auto info = info_in(store, number)) return info;
   }
   return std::nullopt;
 }

@@ -24,7 +24,7 @@ struct Retries {
 
   /// A CheckpointError and a full disk are final. `work` must be safe to repeat.
   template <class Work>
-  auto run(Work work) const {
+  auto run(const Work& work) const {
     for (int tried = 1;; ++tried) {
       try {
         return work();
