@@ -56,7 +56,7 @@ def _paths_in(root: object) -> dict[int, str]:
     """
     paths, waiting = {id(root): ""}, deque([root])
     while waiting:
-        holder = waiting.popleft()
+        holder: Any = waiting.popleft()
         entries: list[tuple[Any, Any]] = []
         if isinstance(holder, dict | list | tuple):
             entries += holder.items() if isinstance(holder, dict) else enumerate(holder)

@@ -187,7 +187,8 @@ void Transition::on(CommitEnded& ended) {
   if (in<Settling>() != nullptr) end_attempt_if_settled();
 }
 
-void Transition::close_save(SaveId id) {
+// The id is copied, since the caller's may be the key of the entry that this removes.
+void Transition::close_save(SaveId id) {  // NOLINT(performance-unnecessary-value-param)
   Saves& saves = attempt_.saves;
   const std::string folder = checkpoints_folder(state_.run.spec);
   const PendingSave save = std::move(saves.pending.extract(id).mapped());
