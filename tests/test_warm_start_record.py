@@ -194,10 +194,9 @@ def test_an_import_sees_the_default_dtype_that_the_program_chose(oarlock):
 
 def test_a_banner_goes_where_the_program_has_sent_its_output(oarlock):
     program = """
-        import contextlib, io
+        import contextlib, io, quiet
         with contextlib.redirect_stdout(io.StringIO()) as caught:
             import chatty
-        import quiet
         print(caught.getvalue().upper())
     """
     env = install(oarlock, {"chatty.py": "print('hello')", "quiet.py": ""})

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "checkpoint/checksum.hpp"
+#include "checkpoint/format/checksum.hpp"
 
 namespace oarlock::warm {
 namespace {

@@ -1,4 +1,0 @@
-#pragma once
-
-// The warm interpreter includes the checksums under this name.
-#include "checkpoint/format/checksum.hpp"
