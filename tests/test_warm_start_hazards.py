@@ -27,7 +27,7 @@ HAZARDS = {
     "lock": ("import multiprocessing\nLOCK = multiprocessing.Lock()", "maps memory"),
     "mapping": ("import mmap\nCOUNTERS = mmap.mmap(-1, 8)", "maps memory"),
     "root_logger": ("import logging\nlogging.basicConfig()", "configures the root logger"),
-    "start_method": ("import multiprocessing as mp\nmp.get_start_method()", "of multiprocessing"),
+    "start_method": ("import multiprocessing as mp\nmp.get_start_method()", "fixes how"),
     "signal": ("import signal\nsignal.signal(signal.SIGUSR2, print)", "handles a signal"),
     "exit_handler": (
         "import atexit, shutil\nos.makedirs(WORK := f'work-{PID}')\n"

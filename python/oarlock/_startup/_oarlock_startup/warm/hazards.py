@@ -113,6 +113,8 @@ def _shared_state() -> dict[str, object]:
         "handles a signal": [*map(signal.getsignal, _PROGRAMS_SIGNALS)],
     }
     state |= {f"changes a setting of {name}": now for name, now in settings.of_libraries().items()}
+    if processes := _loaded("multiprocessing"):
+        state["fixes how multiprocessing starts"] = processes.get_start_method(allow_none=True)
     if logging := _loaded("logging"):
         state["configures the root logger"] = list(logging.root.handlers), logging.root.level
     if generator := _loaded("numpy.random.mtrand"):

@@ -18,7 +18,6 @@ STREAMS, ANY_MODULE = "the standard streams", "any module"
 _OF_LIBRARIES: dict[str, Callable[[Any], object]] = {
     "jax": lambda jax: (jax.config.jax_enable_x64, jax.config.jax_default_prng_impl),
     "keras": lambda keras: (keras.backend.floatx(), keras.backend.image_data_format()),
-    "multiprocessing": lambda module: module.get_start_method(allow_none=True),
     # A default device is a mode on this stack.
     "torch": lambda torch: (torch.get_default_dtype(), torch._C._len_torch_function_stack()),
 }
