@@ -99,7 +99,7 @@ def test_main_tests_pass_on_the_newest_python(pythons, tmp_path):
         *("test_launch", "test_failures", "test_warm_start*", "test_reports", "test_checkpoints"),
         *("test_checkpoint_[vt]*", "test_trainer_*", "test_data_[bfjp]*"),
         *("test_hangs", "test_preemption", "test_keep_warm"),
-        # The first imports numpy.distutils, which only Python 3.11 has, and the second needs a model.
+        # The first imports numpy.distutils, which only Python 3.11 has. The second needs a model.
         # The others compare whole outputs, to which PyTorch 2.10's Gloo adds a line.
         but=("warning_at_import", "fine_tuning", "does_not_back_off", "sharded_tensor_is"),
     )

@@ -48,6 +48,19 @@ def test_the_interpreter_serves_edited_code_and_other_arguments(oarlock, launch)
     assert launch("--rate=2", input="typed") == [first, "None edited --rate=2", "typed"]
 
 
+def test_a_syntax_error_does_not_cost_the_interpreter(oarlock, launch):
+    first, _ = launch()
+    oarlock.write("train.py", PROGRAM + "    (")
+    oarlock.run("--keep-warm", "1m", "train.py", code=1)
+    oarlock.write("train.py", PROGRAM)
+    assert launch()[0] == first
+
+
+def test_a_library_that_keeps_the_arguments_has_this_launchs(oarlock, launch):
+    oarlock.write("site-packages/library.py", LIBRARY + "\nfrom sys import argv as MODE")
+    assert [launch(word)[1] for word in "ab"] == [f"['train.py', '{w}'] 1 {w}" for w in "ab"]
+
+
 def test_the_variable_stands_for_the_option(launch):
     first, _ = launch(keep=None, env={"OARLOCK_KEEP_WARM": "1m"})
     assert launch(keep=None, env={"OARLOCK_KEEP_WARM": "2m"})[0] == first

@@ -1,13 +1,11 @@
-"""What tasks import is recorded, and a task takes a library only if it is as a cold one would be."""
+"""What tasks import is recorded, and a task takes a library only if it is as it would be cold."""
 
-import os
 import stat
-import sys
 
 import pytest
 
 from support.owner import run_script
-from warm_comparison import compare, install, run_once
+from warm_comparison import compare, install
 
 # A library that tells whether it was preloaded, and what it saw as it was imported.
 READER = """
@@ -138,7 +136,7 @@ CHANGES = {
     ),
     "attribute_after_the_start_up": (
         "import base\nSEEN = base.SIZE",
-        "import base; sys.stdin.read(); base.SIZE = 'changed'",
+        "import base; input(); base.SIZE = 'changed'",
     ),
     "probe_for_a_module": (
         "import importlib.util\nSEEN = importlib.util.find_spec('extra') and 'changed'",
@@ -173,7 +171,8 @@ def test_an_import_sees_what_the_program_did_ahead_of_it(oarlock, name):
     program = f"import os, shutil, sys\n{tidy}\n{change}\nimport library\nprint(library.SEEN)"
     oarlock.write("train.py", program)
     for _ in range(3):
-        (seen,) = oarlock.run("--preload", "library", "train.py", env=env).lines("worker-0")
+        result = oarlock.run("--preload", "library", "train.py", env=env, input="typed")
+        (seen,) = result.lines("worker-0")
         assert "changed" in seen
 
 
@@ -240,6 +239,55 @@ def test_a_program_that_has_read_its_input_is_not_started_again(oarlock, reader)
     program = "import os\nos.environ['MODE'] = input()\nimport reader\nreader.tell()"
     oarlock.write("train.py", program)
     assert launch(oarlock, "--preload", "reader", "train.py", input="typed") == ["imported typed"]
+
+
+def test_a_library_chooses_the_temporary_folder_only_once_it_is_imported(oarlock):
+    env = install(oarlock, {"chooser.py": "import tempfile\ntempfile.gettempdir()"})
+    program = "import tempfile\nprint(tempfile.tempdir)\nimport chooser\nprint(tempfile.tempdir)"
+    assert compare(oarlock, program, env=env).stdout[0] == "[worker-0] None"
+
+
+def test_a_gang_in_which_a_task_has_ended_is_not_started_again(oarlock, reader):
+    program = """
+        import os, time
+        if os.environ["RANK"] == "0":
+            print('done')
+            os.symlink(f"/proc/{os.getpid()}", "first")
+            raise SystemExit
+        while os.path.exists("first") or not os.path.islink("first"):
+            time.sleep(0.02)
+        os.environ["mode".upper()] = "late"
+        import reader
+        reader.tell()
+    """
+    oarlock.write("train.py", program)
+    result = oarlock.run("-w", 2, "--preload", "reader", "train.py")
+    assert result.stdout.splitlines() == ["[worker-0] done", "[worker-1] imported late"]
+
+
+def test_an_argument_that_names_a_pipe_is_read_once(oarlock, reader):
+    program = """
+        import os, sys
+        os.environ["mode".upper()] = open(sys.argv[1]).read()
+        import reader
+        reader.tell()
+    """
+    oarlock.write("train.py", program)
+    for text in "ab":
+        assert launch(oarlock, "train.py", "/dev/stdin", input=text) == [f"imported {text}"]
+
+
+@pytest.mark.parametrize(
+    ("library", "cause"),
+    [("print(end=' ')", "sys.stdout = open(1, 'w')"), ("from json import dump", "json.dump = 1")],
+)
+def test_a_library_is_preloaded_again_once_the_program_is_mended(oarlock, library, cause):
+    oarlock.env |= install(oarlock, {"reader.py": f"{READER}    {library}"})
+    for line, last in (cause, "imported"), ("", "preloaded"):
+        oarlock.write("train.py", f"import json, sys\n{line}\nimport reader\nreader.tell()")
+        launches = [oarlock.run("train.py") for _ in range(3)]
+        assert last in launches[-1].stdout
+        assert AGAIN not in launches[-1].stderr
 
 
 def test_what_a_library_does_to_another_is_unseen_until_it_is_imported(oarlock):

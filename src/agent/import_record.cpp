@@ -54,6 +54,14 @@ bool may_be_secret(const std::string& name, const std::string& value,
          std::ranges::any_of(secrets, holds);
 }
 
+void lift_exclusions(ImportRecord::Stored& stored, const std::string& reason) {
+  std::erase_if(stored.excluded, [&](const auto& at) { return at.second == reason; });
+  for (auto& entry : stored.entries) {
+    for (const auto& name : stored.programs_reasons[reason]) entry.import.varying.erase(name);
+  }
+  stored.programs_reasons.erase(reason);
+}
+
 fs::path records_folder() { return store::home() / "imports"; }
 fs::path record_file(const std::string& key) {
   return records_folder() / (checkpoint::checksum(key) + ".json");
@@ -88,6 +96,14 @@ void ImportRecord::set_digest(const std::string& digest) {
   replacements_.clear();
 }
 
+void ImportRecord::set_source_version(const std::string& version) {
+  const std::string earlier = std::exchange(stored_.source_version, version);
+  if (earlier.empty() || earlier == version) return;
+  for (const auto& [reason, variables] : wire::ProgramsReasons(stored_.programs_reasons)) {
+    if (variables.empty()) lift_exclusions(stored_, reason);
+  }
+}
+
 void ImportRecord::merge(const wire::Import& import, std::string& previous) {
   auto& entries = stored_.entries;
   const auto find = [&](const std::string& module) {
@@ -116,6 +132,14 @@ void ImportRecord::add(const wire::Imported& news, std::string& previous) {
   if (stored_.entries.size() >= most_recorded_imports) return;
   for (const auto& import : news.imports) merge(import, previous);
   has_finished_ |= news.finished;
+  for (const auto& import : news.of_excluded) {
+    const auto excluded = stored_.excluded.find(import.module);
+    if (excluded == stored_.excluded.end()) continue;
+    const auto found = stored_.programs_reasons.find(excluded->second);
+    const auto is_set = [&](const std::string& name) { return import.variables.contains(name); };
+    if (found == stored_.programs_reasons.end() || found->second.empty()) continue;
+    still_holds_[found->first] |= std::ranges::any_of(found->second, is_set);
+  }
 }
 
 void ImportRecord::add(const wire::ImportConflict& conflict, std::string& previous) {
@@ -131,6 +155,7 @@ void ImportRecord::add(const wire::ImportConflict& conflict, std::string& previo
   const auto entry = std::ranges::find_if(entries, is_it);
   if (conflict.variables.empty()) {
     stored_.excluded[conflict.module] = conflict.reason;
+    stored_.programs_reasons[conflict.reason] = {};
   } else if (!conflicting_.insert(module).second) {
     entry->import.varying.insert(conflict.variables.begin(), conflict.variables.end());
   } else {
@@ -143,11 +168,18 @@ void ImportRecord::add(const wire::ImportConflict& conflict, std::string& previo
 void ImportRecord::add(const wire::Stale& stale) {
   set_digest(stale.digest);
   stored_.excluded.insert(stale.excluded.begin(), stale.excluded.end());
+  for (const auto& [reason, variables] : stale.programs_reasons) {
+    stored_.programs_reasons[reason] = variables;
+    still_holds_[reason] = true;
+  }
   replacements_.insert(replacements_.end(), stale.instead.begin(), stale.instead.end());
 }
 
 ImportRecord::Stored ImportRecord::to_store() const {
   Stored stored = stored_;
+  for (const auto& [reason, holds] : still_holds_) {
+    if (!holds) lift_exclusions(stored, reason);
+  }
   std::erase_if(stored.entries, [&](const Entry& entry) { return has_finished_ && !entry.seen; });
   for (auto& entry : stored.entries) {
     wire::Import& import = entry.import;

@@ -25,7 +25,9 @@ class ImportRecord {
     std::string digest;
     std::vector<Entry> entries;
     wire::Exclusions excluded;
-    OARLOCK_FIELDS(digest, entries, excluded)
+    wire::ProgramsReasons programs_reasons;
+    std::string source_version;
+    OARLOCK_FIELDS(digest, entries, excluded, programs_reasons, source_version)
   };
 
   /// `secrets` are values that must never be written down.
@@ -37,6 +39,8 @@ class ImportRecord {
 
   /// Forgets everything if the program no longer begins as it did.
   void set_digest(const std::string& digest);
+  /// After an edit, what was excluded because of the program's source gets another try.
+  void set_source_version(const std::string& version);
   /// `previous` is the task's import before these, and is brought up to date.
   void add(const wire::Imported& news, std::string& previous);
   void add(const wire::ImportConflict& conflict, std::string& previous);
@@ -53,6 +57,8 @@ class ImportRecord {
   /// What an interpreter could import in place of excluded modules.
   std::vector<wire::Import> replacements_;
   std::set<std::string> conflicting_;
+  /// For each of the program's reasons that this job has met, whether any task set its variables.
+  std::map<std::string, bool> still_holds_;
   int conflicts_ = 0;
   bool has_finished_ = false;
 };

@@ -134,7 +134,10 @@ std::shared_ptr<ImportRecord> Launcher::record_of(const Program& program) {
     for (const auto& name : spec_.secret_variables) {
       if (user_variables_.contains(name)) secrets.push_back(user_variables_.at(name));
     }
-    record = std::make_shared<ImportRecord>(read_import_record(key), std::move(secrets));
+    // A pipe can be read only once, so such a launch must not risk having to start again.
+    record = std::make_shared<ImportRecord>(
+        names_a_descriptor(program) ? ImportRecord::Stored() : read_import_record(key),
+        std::move(secrets));
   }
   return record;
 }

@@ -164,7 +164,10 @@ void WarmInterpreter::on_forked(const wire::Forked& forked) {
 void WarmInterpreter::on_message(const wire::FromInterpreter& message) {
   const auto record = std::exchange(awaited_, nullptr);
   std::visit(Overloaded{[&](const wire::Preloaded& preloaded) {
-                          if (record) record->set_digest(preloaded.digest);
+                          if (record) {
+                            record->set_digest(preloaded.digest);
+                            record->set_source_version(preloaded.source_version);
+                          }
                           plan_.digest = preloaded.digest;
                           preloaded_ = preloaded.libraries;
                           stale_ = 0;

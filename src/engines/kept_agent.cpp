@@ -2,8 +2,6 @@
 
 #include <unistd.h>
 
-#include <algorithm>
-
 #include "checkpoint/format/checksum.hpp"
 #include "os/process.hpp"
 #include "wire/warm_messages.hpp"
@@ -25,15 +23,11 @@ std::string kept_agent_name(const JobSpec& spec) {
 
 bool KeptAgent::suits(const JobSpec& spec) {
   const Program& program = spec.run.program;
-  // Such an argument, as from `<(command)`, names a descriptor that a kept agent would not have.
-  const auto names_descriptor = [](const std::string& argument) {
-    return argument.find("/dev/fd/") != argument.npos ||
-           argument.find("/proc/self/fd/") != argument.npos;
-  };
-  // Each copy of the code lies in another folder, and an interpreter can run only its own.
+  // Each copy of the code lies in another folder, and an interpreter can run only its own. Nor
+  // would a kept agent have this command's descriptors.
   return spec.keep_warm && spec.cluster.engine == EngineKind::local && !spec.cold_start &&
          !spec.code.copied && program.kind != ProgramKind::executable &&
-         std::ranges::none_of(program.arguments, names_descriptor);
+         !names_a_descriptor(program);
 }
 
 KeptAgent::KeptAgent(const JobSpec& spec, const os::Fd& link) {

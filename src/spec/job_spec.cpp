@@ -51,4 +51,11 @@ std::string display_command(const JobSpec& spec) {
   return text;
 }
 
+bool names_a_descriptor(const Program& program) {
+  return std::ranges::any_of(program.arguments, [](std::string_view argument) {
+    return argument.find("/dev/fd/") != argument.npos ||
+           argument.find("/proc/self/fd/") != argument.npos || argument.ends_with("/dev/stdin");
+  });
+}
+
 }  // namespace oarlock

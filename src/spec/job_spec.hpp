@@ -49,6 +49,9 @@ struct Program {
   OARLOCK_FIELDS(kind, target, arguments, preload, function, sources)
 };
 
+/// Whether an argument names one of the command's descriptors, as one from `<(command)` does.
+bool names_a_descriptor(const Program& program);
+
 OARLOCK_ENUM(Until, all, lead)
 
 OARLOCK_ENUM(Order, min, max)

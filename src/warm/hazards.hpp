@@ -15,6 +15,13 @@ class Hazards {
   /// `cause` follows "importing MODULE".
   void add(size_t module, const std::string& cause,
            std::string_view advice = "import it only where it is needed");
+  /// For what comes of the program's source, or of its setting these variables.
+  void add_programs(size_t module, const std::string& cause, std::string_view advice,
+                    const Names& variables) {
+    add(module, cause, advice);
+    programs_reasons_[found_.at(module)] = variables;
+  }
+  const wire::ProgramsReasons& programs_reasons() const { return programs_reasons_; }
   /// For what is known only to have happened among the modules of that one's library.
   void add_library(size_t module, const std::string& cause);
 
@@ -32,6 +39,7 @@ class Hazards {
  private:
   const Graph& graph_;
   std::map<size_t, std::string> found_;
+  wire::ProgramsReasons programs_reasons_;
   std::map<std::pair<std::string, std::string>, std::optional<size_t>> descriptors_;
   std::map<std::string, std::optional<size_t>> threads_;
   std::map<std::string, size_t> made_;

@@ -8,6 +8,7 @@
 #include "os/files.hpp"
 #include "probe/events.hpp"
 #include "warm/forking.hpp"
+#include "warm/gang_progress.hpp"
 #include "warm/handover.hpp"
 #include "warm/planner.hpp"
 #include "warm/task_record.hpp"
@@ -33,6 +34,7 @@ struct State {
   Hazards hazards{graph};
   Observer observer{graph, hazards, process};
   Planner planner{graph, hazards, observer, process};
+  GangProgress gang;
   /// Only a task has these.
   std::optional<Handover> handover;
   std::optional<TaskRecord> record;
@@ -77,6 +79,11 @@ Words fork_all(Given /*given*/) {
 }
 
 Words begin_task(Given /*given*/) {
+  const Variables variables = os::current_environment();
+  state->gang.join(variables.at("OARLOCK_AGENT") + " " + variables.at("OARLOCK_ATTEMPT"));
+  if (names_a_descriptor(state->planner.request().program)) {
+    state->gang.note(GangProgress::Step::input_used);
+  }
   state->handover.emplace(state->graph, state->process);
   state->record.emplace(state->process, state->planner.request().plan, state->planner.unknown());
   return {};
@@ -110,7 +117,8 @@ Words enter(Given given) {
   const auto importer = state->observer.current();
   const bool is_users = is_own(top_level(name), given[1]);
   if (is_users && importer) {
-    state->hazards.add(*importer, "imports your own " + name, "rename that if it is not meant to");
+    state->hazards.add_programs(*importer, "imports your own " + name,
+                                "rename that if it is not meant to", {});
   }
   if (is_users || (!importer && excluded.contains(name))) return {};
   state->observer.enter(name, state->planner.secrets());
@@ -125,15 +133,21 @@ Words next_step(Given /*given*/) {
   return words;
 }
 
-/// Past its start-up a task imports the module for itself, if it can. Otherwise this never returns.
+/// Whether little enough has happened for starting again to be the better way on.
+bool is_gang_starting() {
+  return state->record.value().is_starting() && !state->gang.has(GangProgress::Step::task_ended) &&
+         !state->gang.has(GangProgress::Step::input_used);
+}
+
+/// Past the start-up a task imports the module for itself, if it can. Otherwise this never returns.
 void handle(const Conflict& conflict) {
-  TaskRecord& record = state->record.value();
   const std::string& name = state->graph.modules[conflict.module].name;
-  if (!record.is_starting() && !state->graph.modules[conflict.module].is_native) {
+  if (!is_gang_starting() && !state->graph.modules[conflict.module].is_native) {
     return state->handover.value().give_up(conflict.module);
   }
   const std::string reason = fmt::format("importing {} {}", name, conflict.cause);
-  if (!record.reject(name, reason, conflict.variables)) {
+  if (state->gang.has(GangProgress::Step::input_used) ||
+      !state->record.value().reject(name, reason, conflict.variables)) {
     throw std::runtime_error(reason + ", but it was preloaded; run the job with --cold-start");
   }
   while (true) pause();
@@ -144,8 +158,7 @@ Words next_part(Given given) {
   const Handover& handover = state->handover.value();
   const TaskRecord& record = state->record.value();
   while (const auto part = handover.next_part(given[0])) {
-    if (const auto conflict =
-            handover.check(*part, record.is_by_statement(), record.is_starting())) {
+    if (const auto conflict = handover.check(*part, record.is_by_statement(), is_gang_starting())) {
       handle(*conflict);
       continue;
     }
@@ -176,6 +189,11 @@ void print(Given given) {
   os::write_all(effect.stream, effect.text);
 }
 
+void end_task(Given given) {
+  if (state->record.value().is_of_this_process()) state->gang.note(GangProgress::Step::task_ended);
+  state->record.value().send(!given[0].empty());
+}
+
 template <class Body>
 std::function<Words(Given)> with_no_answer(Body body) {
   return [body](Given given) {
@@ -203,6 +221,7 @@ const std::unordered_map<std::string, std::function<Words(Given)>>& calls() {
 
     {"begin_head", [](Given) { return yes_if(state->planner.begin_head()); }},
     {"is_unknown", [](Given g) { return yes_if(state->planner.unknown().contains(g[0])); }},
+    {"head_is_broken", with_no_answer([](Given) { state->planner.head().is_broken = true; })},
     {"head_file", with_no_answer([](Given g) { state->planner.head().files.insert(g[0]); })},
     {"head_setting", with_no_answer([](Given g) { state->planner.head().imports.back().settings.push_back({g[0], g[1], !g[2].empty()}); })},
     {"head_import", with_no_answer([](Given g) { state->planner.head().add_import(g[0], rest_of(g, 1)); })},
@@ -231,8 +250,8 @@ const std::unordered_map<std::string, std::function<Words(Given)>>& calls() {
     {"reject", with_no_answer([](Given g) { handle({state->module(g[0]), g[1]}); })},
     {"take_part", take_part},
     {"print", with_no_answer(print)},
-    {"end_start_up", with_no_answer([](Given) { state->record.value().end_start_up(); })},
-    {"exit", with_no_answer([](Given g) { state->record.value().send(!g[0].empty()); })},
+    {"input_used", with_no_answer([](Given) { state->gang.note(GangProgress::Step::input_used); state->record.value().end_start_up(); })},
+    {"exit", with_no_answer(end_task)},
   };
   return *table;
 }

@@ -100,7 +100,8 @@ void Observer::note_changes() {
     if (end <= start || stack_.empty()) continue;
     std::string text(end - start, '\0');
     if (pread(stream, text.data(), text.size(), start) < 0) os::throw_errno("cannot read output");
-    note_read(streams_variable);
+    note_read(
+        fmt::format("{}sys.{}", settings_variable, stream == STDOUT_FILENO ? "stdout" : "stderr"));
     graph_.effects.push_back({stack_.back(), Effect::Kind::output, std::move(text), stream});
   }
 }

@@ -109,8 +109,14 @@ bool Planner::is_as_recorded() const {
 
 bool Planner::begin_steps() {
   start_ = process_.variables();
+  if (head_.is_broken && earlier_head_) {
+    earlier_head_->files.merge(head_.files);
+    head_ = *earlier_head_;
+  }
   head_version_.emplace(program_, digest_of(head_.files));
-  if (auto digest = head_digest(); digest != request_.plan.digest) request_.plan = {digest};
+  if (auto digest = head_digest(); digest != request_.plan.digest && !head_.is_broken) {
+    request_.plan = {digest};
+  }
   is_stale_ = has_head_changed() || have_files_changed();
   earlier_head_.reset();
   if (is_stale_ || carried_out_ == std::pair(program_, request_.plan)) return false;
@@ -186,9 +192,10 @@ void Planner::judge(const Planned& step) {
     const bool strict = step.recorded != nullptr && step.recorded->by_statement;
     for (const auto& conflict : graph_.readers_of(unknown, whole, strict)) {
       const bool is_variable = !conflict.variables.begin()->starts_with('/');
-      hazards_.add(conflict.module, conflict.cause + ", which only the task can know",
-                   is_variable ? "set that with --env, or after the import"
-                               : "change that after the import");
+      hazards_.add_programs(
+          conflict.module, conflict.cause + ", which only the task can know",
+          is_variable ? "set that with --env, or after the import" : "change that after the import",
+          conflict.variables);
     }
     Names unsettled = step.lazy != nullptr ? step.lazy->written : Names();
     for (const auto& leading : head_.imports) {
@@ -201,7 +208,7 @@ void Planner::judge(const Planned& step) {
 }
 
 wire::Stale Planner::exclusions() const {
-  wire::Stale stale{request_.plan.digest, wrong_guesses_};
+  wire::Stale stale{request_.plan.digest, wrong_guesses_, {}, hazards_.programs_reasons()};
   const auto excluded = graph_.with_dependents(hazards_.found());
   for (const auto& [index, reason] : excluded) stale.excluded[graph_.modules[index].name] = reason;
   for (size_t index = 0; index < graph_.modules.size() && !excluded.empty(); ++index) {
@@ -230,7 +237,8 @@ wire::FromInterpreter Planner::answer() {
   std::erase_if(libraries_, [&](const std::string& name) {
     return name.starts_with('_') || process_.is_standard(name);
   });
-  return wire::Preloaded{request_.plan.digest, libraries_};
+  return wire::Preloaded{request_.plan.digest, libraries_,
+                         std::to_string(head_version_.value().second)};
 }
 
 }  // namespace oarlock::warm

@@ -29,6 +29,8 @@ struct Head {
   std::vector<Import> imports{1};
   std::vector<LazyPart> lazy_parts;
   Names files;
+  /// One of them cannot be parsed, as in the middle of an edit.
+  bool is_broken = false;
 
   void add_import(const std::string& module, std::vector<std::string> names) {
     imports.back().module = module;

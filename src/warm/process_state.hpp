@@ -19,7 +19,6 @@ constexpr const char* path_variable = "/path";
 /// With a module's name after it, stands for whatever the program has set in that module. A warm
 /// interpreter cannot set the same, so this has no value there.
 constexpr std::string_view settings_variable = "/settings of ";
-constexpr const char* streams_variable = "/settings of the standard streams";
 constexpr char separator = '\x1f';
 
 /// What an import can depend on in this process.

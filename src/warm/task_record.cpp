@@ -43,7 +43,9 @@ TaskRecord::TaskRecord(const ProcessState& process, const wire::ImportPlan& plan
       pid_(getpid()),
       deadline_(Clock::now() + start_up_time) {}
 
-bool TaskRecord::is_starting() const { return Clock::now() < deadline_ && getpid() == pid_; }
+bool TaskRecord::is_of_this_process() const { return getpid() == pid_; }
+
+bool TaskRecord::is_starting() const { return Clock::now() < deadline_ && is_of_this_process(); }
 
 bool TaskRecord::wants_import() const {
   return is_starting() && std::ranges::none_of(under_way, &ImportUnderWay::is_recorded);
@@ -68,6 +70,9 @@ void TaskRecord::end(bool has_succeeded) {
   const ImportUnderWay ended = std::move(under_way.back());
   under_way.pop_back();
   if (ended.is_recorded && has_succeeded) unsent_.push_back(ended.import);
+  if (is_starting() && plan_.excluded.contains(ended.import.module)) {
+    unsent_excluded_.push_back(ended.import);
+  }
   if (!ended.is_timed) return;
   deadline_ += Clock::now() - ended.began;
   if (has_succeeded)
@@ -81,7 +86,7 @@ void TaskRecord::note_not_preloaded(const std::string& module, Seconds cpu_time)
     if (plan_.excluded.contains(module)) {
       entry.reason = plan_.excluded.at(module);
     } else if (plan_.is_limit) {
-      entry.reason = "the program changes what it depends on; restarts will preload it";
+      entry.reason = "the program changes what it depends on";
     } else {
       entry.reason = fmt::format(
           "it does not lead the program; restarts and later launches will preload it, and "
@@ -102,8 +107,10 @@ bool TaskRecord::reject(const std::string& module, const std::string& reason,
 }
 
 void TaskRecord::send(bool has_finished) {
-  if (getpid() != pid_) return;
-  wire::Imported news{.imports = std::exchange(unsent_, {}), .finished = has_finished};
+  if (!is_of_this_process()) return;
+  wire::Imported news{.imports = std::exchange(unsent_, {}),
+                      .finished = has_finished,
+                      .of_excluded = std::exchange(unsent_excluded_, {})};
   for (const auto& [library, entry] : not_preloaded_) {
     if (entry.cpu_time >= least_time_to_mention) news.not_preloaded.push_back(entry);
   }

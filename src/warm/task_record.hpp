@@ -12,6 +12,8 @@ class TaskRecord {
   /// `unknown` are the task's variables that the warm interpreter does not have.
   TaskRecord(const ProcessState& process, const wire::ImportPlan& plan, Names unknown);
 
+  /// As opposed to a child that the task has forked.
+  bool is_of_this_process() const;
   /// Whether the program is still recorded, and may be started again.
   bool is_starting() const;
   /// For when the program has done something that cannot be done again.
@@ -39,6 +41,7 @@ class TaskRecord {
   pid_t pid_;
   std::chrono::steady_clock::time_point deadline_;
   std::vector<wire::Import> unsent_;
+  std::vector<wire::Import> unsent_excluded_;
   std::map<std::string, TaskImport> not_preloaded_;
 };
 

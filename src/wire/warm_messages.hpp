@@ -32,6 +32,10 @@ struct Import {
 /// Why each of these modules must be imported in each task.
 using Exclusions = std::map<std::string, std::string>;
 
+/// The reasons that an edit of the program can remove, each with the variables that it has set. One
+/// with none lies elsewhere in its source.
+using ProgramsReasons = std::map<std::string, std::set<std::string>>;
+
 /// A task's imports since it last sent this, in order. Sent when one was not preloaded, and at
 /// exit.
 struct Imported {
@@ -40,7 +44,9 @@ struct Imported {
   std::vector<TaskImport> not_preloaded;
   /// The program has come to its end without an error.
   bool finished = false;
-  OARLOCK_MESSAGE("imported", imports, not_preloaded, finished)
+  /// Those of excluded modules, which are not among the others.
+  std::vector<Import> of_excluded;
+  OARLOCK_MESSAGE("imported", imports, not_preloaded, finished, of_excluded)
 };
 
 /// The task cannot take a preloaded module, and waits to be ended.
@@ -96,7 +102,9 @@ struct Preloaded {
   std::string digest;
   /// Those that the program asks for, without what they import in turn.
   std::vector<std::string> libraries;
-  OARLOCK_MESSAGE("preloaded", digest, libraries)
+  /// Changes with any edit of the script or of the modules that lead it.
+  std::string source_version;
+  OARLOCK_MESSAGE("preloaded", digest, libraries, source_version)
 };
 
 /// The interpreter holds something that the tasks must not get. An import cannot be undone, so
@@ -106,7 +114,8 @@ struct Stale {
   /// What the next must leave out, and what it can import in their place.
   Exclusions excluded;
   std::vector<Import> instead;
-  OARLOCK_MESSAGE("stale", digest, excluded, instead)
+  ProgramsReasons programs_reasons;
+  OARLOCK_MESSAGE("stale", digest, excluded, instead, programs_reasons)
 };
 
 struct PreloadRefused {

@@ -27,6 +27,7 @@ class Hazards:
         self._draws: dict[bytes, str] = {}
         self._folders: list[tuple[str, Any]] = []
         self._state: dict[str, object] = {}
+        self._has_chosen_temporary_folder = False
 
     def stand_ins(self) -> list[tuple[object, str, object]]:
         def noting(real: Any, note: Callable[..., object]) -> Any:
@@ -58,6 +59,9 @@ class Hazards:
             if module and module not in renewals.OF_MODULES and state.get(cause, value) != value:
                 call("library_hazard", module, cause)
         self._state = state
+        if module and tempfile.tempdir and not self._has_chosen_temporary_folder:
+            self._has_chosen_temporary_folder = True
+            held.add_effect(tempfile.gettempdir)
 
     def settle(self) -> None:
         """Has the tasks renew what they can."""
@@ -77,6 +81,7 @@ class Hazards:
                 folder.cleanup()
                 held.add_effect(functools.partial(renewals.renew_folder, folder), module)
             folder.__class__ = tempfile.TemporaryDirectory
+        tempfile.tempdir = None
         call("settle")
 
     def _note_draw(self, drawn: bytes, *_: object) -> None:

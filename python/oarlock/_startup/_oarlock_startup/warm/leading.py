@@ -85,7 +85,7 @@ class _Reader:
         self._passes_calls = True
         names: Names = dict(_KNOWN_MODULES)
         for source in sources:
-            for statement in (body := self._parse(source.encode())):
+            for statement in (body := self._parse(source.encode()) or []):
                 if isinstance(statement, ast.FunctionDef):
                     body = statement.body
             self._read(body, names)
@@ -99,12 +99,12 @@ class _Reader:
             folders = inside if spec.submodule_search_locations is not None else None
         return spec.origin if spec else None
 
-    def _parse(self, source: bytes) -> list[ast.stmt]:
+    def _parse(self, source: bytes) -> list[ast.stmt] | None:
         self.texts.append(source.decode("latin-1"))
         try:
             return ast.parse(source).body
         except (SyntaxError, ValueError):
-            return []
+            return None
 
     def _read_module(self, name: str, file: str | None, package: str = "") -> None:
         names = self._modules[name] = {"__name__": name, "__file__": file, "__package__": package}
@@ -115,7 +115,9 @@ class _Reader:
         if sum(map(len, self.texts)) + os.path.getsize(file) <= _MOST_SOURCE_BYTES:
             # A module's own lines end soon. The script's, after a call of a library, are training.
             passed, self._passes_calls = self._passes_calls, name != "__main__"
-            self._read(self._parse(pathlib.Path(file).read_bytes()), names)
+            if (body := self._parse(pathlib.Path(file).read_bytes())) is None:
+                call("head_is_broken")
+            self._read(body or [], names)
             self._passes_calls = passed
 
     def _import(self, module: str, members: tuple[str, ...]) -> Any:

@@ -19,6 +19,12 @@ from .hooks import part_of_importlib, replaced
 from .namespaces import Namespaces
 from .replay import STATEMENT_FILE, extend_list, warn_again
 
+_KEPT_OBJECTS = {
+    "argv": ("read", "/arguments"),
+    "stdout": ("read_settings", "sys.stdout"),
+    "stderr": ("read_settings", "sys.stderr"),
+}
+
 
 class _SkippedError(BaseException):
     """Ends an import that has reached a module which must not be preloaded."""
@@ -45,7 +51,7 @@ class _Observer:
         # For each library whose import is under way, all that its modules have asked for.
         self._used: list[set[str]] = []
         self._failed: list[str] = []
-        self._holders_of_streams = 0
+        self._holders: dict[str, int] = {}
 
     def take_steps(self) -> None:
         with contextlib.ExitStack() as stack:
@@ -205,10 +211,12 @@ class _Observer:
                 call("hazard", failed, cause)
 
     def _note_changes(self, is_boundary: bool) -> None:
-        holders = sys.getrefcount(sys.stdout) + sys.getrefcount(sys.stderr)
-        if holders > self._holders_of_streams:
-            call("read_settings", settings.STREAMS)
-        self._holders_of_streams = holders
+        # A module that keeps one of these can use it at any time.
+        for name, read in _KEPT_OBJECTS.items():
+            holders = sys.getrefcount(getattr(sys, name))
+            if holders > self._holders.get(name, holders):
+                call(*read)
+            self._holders[name] = holders
         for live, seen in self._lists:
             if live != seen and self._stack:
                 held.add_effect(extend_list(live, seen))

@@ -11,8 +11,8 @@ from typing import Any
 from . import core
 from .core import call, home_of, top_level
 
-# These two are treated as modules whose settings an import can read.
-STREAMS, ANY_MODULE = "the standard streams", "any module"
+# This, "sys.stdout" and "sys.stderr" are treated as modules whose settings an import can read.
+ANY_MODULE = "any module"
 
 # Settings that a call changes, and that decide what other libraries build as they are imported.
 _OF_LIBRARIES: dict[str, Callable[[Any], object]] = {
@@ -58,8 +58,11 @@ def note_changes() -> None:
     _changed.update(name for name, now in of_libraries().items() if _settings.get(name, now) != now)
     for module, before in list(_attributes.items()):
         _changed.update(_changes_in(module, before))
-    is_redirected = sys.stdout is not sys.__stdout__ or sys.stderr is not sys.__stderr__
-    call("changed_by_program", *_changed, *[STREAMS] * is_redirected)
+    streams = {
+        "sys.stdout": sys.stdout is sys.__stdout__,
+        "sys.stderr": sys.stderr is sys.__stderr__,
+    }
+    call("changed_by_program", *_changed, *(name for name in streams if not streams[name]))
 
 
 def _namespace(module: str) -> dict[str, Any]:

@@ -9,12 +9,14 @@ import threading
 from collections.abc import Callable
 from importlib import _bootstrap
 from types import CodeType
-from typing import Any
+from typing import Any, TypeVar
 
 from . import core, held, settings
 from .core import call, flag, home_of, top_level
 from .hooks import part_of_importlib
 from .replay import importing_frame
+
+Result = TypeVar("Result")
 
 _IMPORT_INSTRUCTIONS = {opcode.opmap["IMPORT_NAME"], opcode.opmap["IMPORT_FROM"]}
 
@@ -123,12 +125,16 @@ class _Input(io.FileIO):
     """A program that has used up some of its input cannot be started again."""
 
     def readall(self) -> bytes:
-        call("end_start_up")
-        return super().readall()
+        return self._noted(super().readall())
 
     def readinto(self, buffer: Any) -> int | None:
-        call("end_start_up")
-        return super().readinto(buffer)
+        return self._noted(super().readinto(buffer))
+
+    def _noted(self, result: Result) -> Result:
+        # A person can type it again.
+        if result and not self.isatty():
+            call("input_used")
+        return result
 
 
 def _reopen(stream: Any, descriptor: int) -> None:
