@@ -203,6 +203,20 @@ def test_report_that_follows_its_save_outlasts_a_restart(oarlock):
     assert [report["step"] for report in reports_of(oarlock)] == [1, 2, 3, 4, 5]
 
 
+def test_report_that_follows_a_save_in_memory_outlasts_a_restart_and_a_resume(oarlock):
+    script = """
+        state = oarlock.load_checkpoint()
+        for epoch in range(state["epoch"] + 1 if state else 1, int(sys.argv[1]) + 1):
+            oarlock.save_checkpoint(epoch=epoch)
+            oarlock.report(epoch=epoch)
+            if epoch in (5, 9, 14):
+                die()
+    """
+    run_script(oarlock, script, "--persist-every", "1h", "--keep", 1, arguments=[12])
+    run_script(oarlock, script, "--resume", arguments=[16])
+    assert values_of(oarlock, "epoch") == list(range(1, 17))
+
+
 def test_loop_that_saves_again_as_it_resumes_repeats_no_report(oarlock):
     script = """
         state = oarlock.load_checkpoint()

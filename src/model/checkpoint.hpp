@@ -88,12 +88,15 @@ struct CheckpointInfo {
   Time time;
   /// How many reports its writer had made.
   int64_t step = 0;
+  /// How many of the run's earlier saves got no number, under --persist-every.
+  int64_t unwritten = 0;
   int world_size = 0;
   Scores scores;
   bool pickled = false;
   DataPositions datasets;
   Lineage lineage;
-  OARLOCK_FIELDS(job, number, save, time, step, world_size, scores, pickled, datasets, lineage)
+  OARLOCK_FIELDS(job, number, save, time, step, unwritten, world_size, scores, pickled, datasets,
+                 lineage)
 };
 
 /// The time tells apart those of format 1, whose saves have no controller.

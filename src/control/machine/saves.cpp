@@ -41,7 +41,8 @@ void Transition::hear(const SaveMade& made) {
   // The one that followed the checkpoint is then not made again, and must not be superseded.
   if (auto& resumed_at = attempt_.record.resumed_at;
       saves.last_of_task.empty() && made.task < placement.world_size && resumed_at == step &&
-      state_.run.start && step + 1 == state_.run.start->info.number) {
+      state_.run.start &&
+      step + 1 == state_.run.start->info.number + state_.run.start->info.unwritten) {
     resumed_at = ++step;
     actions_.emplace_back(ResumeReports{step});
     actions_.emplace_back(SaveAttempt{attempt_.record});
@@ -168,6 +169,10 @@ void Transition::settle_part(const SaveId& id, int task) {
   save.committing = true;
   save.info.job = state_.job.spec.name;
   save.info.number = state_.run.next_checkpoint++;
+  if (run.persist_every) save.info.unwritten = std::max<int64_t>(save.order - ++saves.numbered, 0);
+  if (const auto& start = state_.run.start; start && start->own) {
+    save.info.unwritten += start->info.unwritten;
+  }
   save.info.save = id;
   save.info.time = now_;
   save.info.world_size = state_.placement.world_size;

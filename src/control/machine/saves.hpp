@@ -70,6 +70,7 @@ struct Saves {
   /// Those that were closed without a commit.
   SaveSet dropped;
   int64_t opened = 0;
+  int64_t numbered = 0;
   /// The orders of the newest saves that have been given a number, and that have been committed.
   int64_t last_numbered = 0;
   int64_t last_committed = 0;
