@@ -32,6 +32,23 @@ def test_only_the_first_save_and_the_newest_at_a_fault_a_wait_and_the_end_are_wr
     assert len(list((job_folder(oarlock) / "checkpoints").iterdir())) == 4
 
 
+@pytest.mark.parametrize(
+    ("step", "all_ranks"), [("step", False), ("oarlock.per_rank(step)", True)], ids=["lone", "all"]
+)
+def test_export_at_the_end_does_not_cost_the_last_state(oarlock, step, all_ranks):
+    script = f"""
+        for step in range(1, 6):
+            oarlock.save_checkpoint(step={step})
+        if {all_ranks} or gang.rank == 0:
+            with oarlock.checkpoint_dir(all_ranks={all_ranks}) as folder:
+                (folder / "export").write_text("weights")
+    """
+    run_script(oarlock, script, "-w", 2, *HOURLY)
+    *_, state, export = checkpoint_paths(oarlock)
+    assert read_checkpoint(state, rank=0)["step"] == 5
+    assert (read_checkpoint(export) / "export").exists()
+
+
 def test_save_is_written_when_its_time_comes_though_no_other_follows(oarlock):
     script = "for step in 1, 2: oarlock.save_checkpoint(step=step)\ngang.sleep()"
     job = oarlock.start("-n", "job", "--persist-every", 0.5, write_script(oarlock, script))

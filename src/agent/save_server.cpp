@@ -119,6 +119,10 @@ void SaveServer::serve(Caller& caller, wire::EndSave& request) {
   slot.size = has_folder ? 0 : filled.mapped().size;
   if (has_folder) {
     slot.use = request.finished ? SlotUse::ready : SlotUse::unfinished;
+    // A folder, such as an export, does not replace a state, which cannot be committed after it.
+    if (!saves.made.empty()) {
+      obey(PersistSave{plan_.attempt, task, buffers_[task][saves.made.back()].save});
+    }
   } else {
     slot.use = plan_.run.persist_every ? SlotUse::kept : SlotUse::ready;
   }
