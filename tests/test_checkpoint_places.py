@@ -44,6 +44,14 @@ def test_checkpoint_dir_holds_them_for_every_command_and_outlives_the_job(oarloc
     assert again.lines("worker-0") == ["from 3"]
 
 
+def test_checkpoint_dir_inside_the_jobs_folder_is_not_deleted_with_it(oarlock):
+    inside = job_folder(oarlock) / "mine"
+    run_script(oarlock, COUNT, arguments=[0])
+    run_script(oarlock, COUNT, "--resume", "--checkpoint-dir", inside, arguments=[1])
+    assert "inside the job's own folder" in oarlock.cli("jobs", "delete", "job", code=2).stderr
+    assert read_checkpoint(inside)["step"] == 1
+
+
 def test_job_whose_disk_is_not_mounted_does_not_start_afresh(oarlock):
     run_script(oarlock, COUNT, "--checkpoint-dir", "disk", arguments=[1])
     (oarlock.cwd / "disk").rename(oarlock.cwd / "unmounted")

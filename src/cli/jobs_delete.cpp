@@ -33,13 +33,19 @@ JobSpec spec_if_readable(const store::JobFolder& job) {
 }
 
 void check_deletable(const store::JobFolder& job, const JobSpec& spec, bool force) {
-  if (has_local_job_dir(spec)) {
+  const auto require_outside = [&](std::string_view option, const fs::path& folder) {
     std::error_code missing;
-    const fs::path job_dir = fs::canonical(fs::path(spec.working_folder) / spec.job_dir, missing);
-    if (!missing && os::is_contained(job_dir.lexically_relative(fs::canonical(job.path())))) {
-      refuse("the --job-dir of job {} is inside the job's own folder; move {} away first",
-             job.name(), job_dir.string());
+    const fs::path real = fs::canonical(folder, missing);
+    if (!missing && os::is_contained(real.lexically_relative(fs::canonical(job.path())))) {
+      refuse("the {} of job {} is inside the job's own folder; move {} away first", option,
+             job.name(), real.string());
     }
+  };
+  if (has_local_job_dir(spec)) {
+    require_outside("--job-dir", fs::path(spec.working_folder) / spec.job_dir);
+  }
+  if (!spec.run.checkpoint_dir.empty()) {
+    require_outside("--checkpoint-dir", spec.run.checkpoint_dir);
   }
   if (force) return;
   if (const size_t count = count_checkpoints(job)) {
