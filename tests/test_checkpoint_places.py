@@ -220,6 +220,14 @@ def test_forced_cancel_does_not_wait_for_a_store_that_is_silent(oarlock, tmp_pat
     assert job.wait().returncode == 128 + signal.SIGINT
 
 
+def test_slow_write_is_not_blamed_on_the_tasks(oarlock, tmp_path):
+    job = start_with_a_silent_store(oarlock, tmp_path, "--checkpoint-dir")
+    job.signal(signal.SIGINT)
+    job.wait_for("waiting for the last checkpoint to be written")
+    oarlock.cli("jobs", "cancel", "job", "--force")
+    assert "processes that the tasks started" not in job.wait().stderr
+
+
 @pytest.mark.slow
 def test_job_says_that_its_mirror_lags(oarlock, tmp_path):
     job = start_with_a_silent_store(oarlock, tmp_path, "--checkpoint-url")

@@ -111,20 +111,26 @@ std::vector<std::string> names_still_running(const State& state) {
 std::string explain_slow_stop(const State& state) {
   const auto& stopping = std::get<Stopping>(state.phase);
   const auto names = names_still_running(state);
+  const std::string cause =
+      stopping.cause ? headline(state.attempt.symptoms[*stopping.cause]) + "; " : "";
+  for (const auto& [id, save] : state.attempt.saves.pending) {
+    if (!stopping.kill_at || !names.empty() || save.settled.size() == save.made.size()) continue;
+    // An agent writes what it keeps in memory only once every process has gone.
+    return fmt::format("{}waiting for the last checkpoint to be written{}", cause,
+                       save.deferred ? ", once all that the tasks started has stopped" : "");
+  }
   if (stopping.kill_at) {
-    return fmt::format(
-        "{}waiting up to {} for {} to stop",
-        stopping.cause ? headline(state.attempt.symptoms[*stopping.cause]) + "; " : "",
-        format_duration(state.job.spec.grace),
-        names.empty() ? "processes that the tasks started" : list_briefly(names));
+    return fmt::format("{}waiting up to {} for {} to stop", cause,
+                       format_duration(state.job.spec.grace),
+                       names.empty() ? "processes that the tasks started" : list_briefly(names));
   }
   std::vector<std::string> hosts;
   for (const auto& host : state.placement.hosts) {
     if (state.attempt.busy_agents.contains(host.agent)) hosts.push_back(host.host.name);
   }
   return fmt::format(
-      "still waiting for {} after KILL: a process or the write of a checkpoint is stuck in the "
-      "kernel, as on a dead mount, or the agent there is stopped",
+      "still waiting for {} after KILL: the write of a checkpoint is slow, a process is stuck in "
+      "the kernel, as on a dead mount, or the agent there is stopped",
       list_briefly(hosts));
 }
 
