@@ -9,6 +9,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 from torch import nn
+from torch.distributed.checkpoint.state_dict import get_state_dict
 
 from oarlock import CheckpointError, per_rank, read_checkpoint
 from support.states import round_trip, write
@@ -117,6 +118,80 @@ def test_fresh_objects_are_filled_and_go_on_alike(tmp_path, kind, as_objects):
     assert (loaded["rest"][0].tolist(), loaded["rest"][1]) == ([1, 1], {"epoch": 3})
     assert fresh["model"][0].weight.data_ptr() == address
     assert step(fresh) == step(saved)
+
+
+class Counting(torch.optim.SGD):
+    def step(self):
+        self.state["k"] = self.state.get("k", 0) + 1
+        self.param_groups[0]["lr"] = 0.1 / self.state["k"]
+        super().step()
+
+
+class Boxed(torch.optim.Adam):
+    def state_dict(self):
+        return {"inner": super().state_dict()}
+
+    def load_state_dict(self, state):
+        super().load_state_dict(state["inner"])
+
+
+@pytest.mark.parametrize("kind", [Counting, Boxed])
+def test_optimizer_gets_back_what_it_keeps_in_its_own_way(tmp_path, kind):
+    saved, fresh = training(0, kind), training(1, kind)
+    step(saved)
+    path = write(tmp_path, **{name: part.state_dict() for name, part in saved.items()})
+    read_checkpoint(path, into=fresh)
+    assert step(fresh) == step(saved)
+
+
+def test_layer_that_is_called_module_keeps_its_own_moments(tmp_path):
+    def make():
+        model = nn.Linear(1, 1, bias=False)
+        model.module = nn.Linear(1, 1, bias=False)
+        return {"model": model, "optimizer": torch.optim.SGD(model.parameters(), momentum=0.9)}
+
+    saved, fresh = make(), make()
+    (saved["model"].weight + 2 * saved["model"].module.weight).backward()
+    saved["optimizer"].step()
+    model, optimizer = get_state_dict(*saved.values())
+    read_checkpoint(write(tmp_path, model=model, optimizer=optimizer), into=fresh)
+    moments = [fresh["optimizer"].state[one] for one in fresh["model"].parameters()]
+    assert [one["momentum_buffer"].item() for one in moments] == [1, 2]
+
+
+class Resizing(nn.Module):
+    def __init__(self, size):
+        super().__init__()
+        self.register_buffer("seen", torch.rand(size))
+
+    def _load_from_state_dict(self, state, prefix, *rest):
+        self.seen.resize_(state[prefix + "seen"].shape)
+        super()._load_from_state_dict(state, prefix, *rest)
+
+
+def test_lazy_layers_and_sparse_or_resized_buffers_are_filled(tmp_path):
+    def make(size):
+        model = nn.Sequential(nn.LazyLinear(1), Resizing(size))
+        model.register_buffer("edges", (size * torch.eye(2)).to_sparse())
+        return {"model": model, "optimizer": torch.optim.Adam(model.parameters())}
+
+    def advance(parts):
+        parts["optimizer"].zero_grad()
+        parts["model"][0](torch.ones(2)).exp().backward()
+        parts["optimizer"].step()
+        return [value.to_dense().tolist() for value in parts["model"].state_dict().values()]
+
+    saved, fresh = make(3), make(1)
+    advance(saved)
+    path = write(tmp_path, **{name: part.state_dict() for name, part in saved.items()})
+    read_checkpoint(path, into=fresh, trust=True)
+    assert advance(fresh) == advance(saved)
+
+
+def test_dict_of_plain_values_gets_all_that_was_saved(tmp_path):
+    saved = {"best": {"loss": 1.0, "epoch": 3}, "counts": {"a": 5, "b": 1}}
+    into = {"best": {"loss": 9.0}, "counts": collections.Counter(a=1)}
+    assert read_checkpoint(write(tmp_path, **saved), into=into) == into == saved
 
 
 def test_dicts_of_tensors_and_arrays_are_filled_in_place(tmp_path):

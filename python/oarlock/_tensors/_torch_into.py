@@ -54,7 +54,8 @@ def _plan_block(filler: Filler, local: Any, at: tuple[int, ...], saved: Any, pat
             filler.read([block_of(saved, at, local.shape, block.data_ptr())])
         else:
             block = torch.as_tensor(saved)
-            for axis, start in enumerate(at):
+            # A sparse tensor cannot be narrowed, even to all of itself.
+            for axis, start in enumerate(at if block.shape != local.shape else ()):
                 block = block.narrow(axis, start, local.shape[axis])
         local.copy_(block)
 
@@ -82,6 +83,16 @@ def _unwrapped(name: Any) -> str:
     return ".".join(word for word in str(name).split(".") if word not in _WRAPPERS)
 
 
+def _resizable_buffers(module: Any) -> set[str]:
+    """A layer that loads in its own way may take other shapes, as quantization's observers do."""
+    return {
+        _unwrapped(name)
+        for prefix, layer in module.named_modules(remove_duplicate=False)
+        if type(layer)._load_from_state_dict is not torch.nn.Module._load_from_state_dict
+        for name, _ in layer.named_buffers(prefix, recurse=False)
+    }
+
+
 def _plan_module(filler: Filler, module: Any, saved: Any, path: str) -> None:
     values = module.state_dict()
     if isinstance(saved, dict) and not values.keys() <= saved.keys():
@@ -90,10 +101,13 @@ def _plan_module(filler: Filler, module: Any, saved: Any, path: str) -> None:
             saved = {
                 name: by_name[key] for name in values if (key := _unwrapped(name)) in by_name
             } or saved
+    resizable = _resizable_buffers(module)
     for name, value in values.items():
         stored = saved_under(saved, name, path)
         # Extra state, and a lazy layer's tensors, are for the module itself to take.
         is_ready = isinstance(value, torch.Tensor) and not torch.nn.parameter.is_lazy(value)
+        if is_ready and _unwrapped(name) in resizable:
+            is_ready = shape_of(stored, f"{path}.{name}") == list(value.shape)
         if is_ready and not name.endswith("_extra_state"):
             _plan_tensor(filler, value, stored, f"{path}.{name}")
         else:
@@ -103,8 +117,15 @@ def _plan_module(filler: Filler, module: Any, saved: Any, path: str) -> None:
 
 
 def _plan_optimizer(filler: Filler, optimizer: Any, saved: Any, path: str) -> None:
+    has_own_format = type(optimizer).load_state_dict is not torch.optim.Optimizer.load_state_dict
+    if has_own_format and not (isinstance(saved, dict) and {"state", "param_groups"} <= set(saved)):
+        filler.steps.append(lambda: optimizer.load_state_dict(whole(saved)))
+        return
     moments = saved_under(saved, "state", path)
     saved_groups = whole(saved_under(saved, "param_groups", path))
+    # Some optimizers, such as MADGRAD, keep a counter of their own beside the parameters' states.
+    of_parameters = {key for group in saved_groups for key in group["params"]}
+    state = {key: whole(value) for key, value in moments.items() if key not in of_parameters}
     if any(isinstance(key, str) for group in saved_groups for key in group["params"]):
         saved_groups = _groups_by_name(filler, optimizer, saved_groups, path)
     sizes, saved_sizes = (
@@ -115,7 +136,6 @@ def _plan_optimizer(filler: Filler, optimizer: Any, saved: Any, path: str) -> No
         raise CheckpointError(
             f"'{path}' was saved with groups of {saved_sizes} parameters, and now has {sizes}"
         )
-    state = {}
     for group, saved_group in zip(optimizer.param_groups, saved_groups, strict=True):
         for parameter, key in zip(group["params"], saved_group["params"], strict=True):
             if key in moments:
@@ -130,6 +150,8 @@ def _plan_optimizer(filler: Filler, optimizer: Any, saved: Any, path: str) -> No
 
 def _plan_moment(filler: Filler, parameter: Any, name: str, saved: Any, path: str) -> Any:
     """One with its parameter's shape is laid out as the parameter now is. Others come whole."""
+    if torch.nn.parameter.is_lazy(parameter):
+        return whole(saved)
     is_tensor = isinstance(saved, UnreadTensor | torch.Tensor)
     if not is_tensor or name == "step" or shape_of(saved, path) != list(parameter.shape):
         if isinstance(saved, UnreadTensor) and "pieces" in saved.details:
@@ -149,12 +171,15 @@ def _replicated(tensor: Any, parameter: Any) -> Any:
 
 def _groups_by_name(filler: Filler, optimizer: Any, saved_groups: Any, path: str) -> list[Any]:
     """For a state from get_state_dict(), of which a pipeline stage wants only a part."""
+    saved = {name: (name, group) for group in saved_groups for name in group["params"]}
+    # A layer that is itself called `module` may be all that tells two parameters apart.
+    spell = _unwrapped if len(set(map(_unwrapped, saved))) == len(saved) else str
+    saved = {spell(name): found for name, found in saved.items()}
     names = {
-        parameter: _unwrapped(name)
+        parameter: spell(name)
         for module in _modules_in(list(filler.into.values()))
         for name, parameter in module.named_parameters()
     }
-    saved = {_unwrapped(name): (name, group) for group in saved_groups for name in group["params"]}
     groups = []
     for index, group in enumerate(optimizer.param_groups):
         found = []

@@ -134,8 +134,13 @@ class Filler:
             key: self.plan(item, saved_under(saved, key, path), f"{path}.{key}")
             for key, item in target.items()
         }
-        # An empty one, such as a fresh optimizer's state, asks for all that there is.
-        self.steps.append(lambda: target.update(values or whole(saved)))
+        # One with nothing to fill, such as a fresh optimizer's state, asks for all that there is.
+        if not _holds_targets(target):
+            if not isinstance(saved, Mapping):
+                raise CheckpointError(f"'{path}' was not saved as a dict")
+            values = dict(whole(saved))
+        # Not the target's own update(), which for a Counter adds.
+        self.steps.append(lambda: MutableMapping.update(target, values))
         return target
 
     def _plan_sequence(self, target: list[Any] | tuple[Any, ...], saved: Any, path: str) -> Any:
