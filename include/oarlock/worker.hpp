@@ -42,13 +42,14 @@ void save_checkpoint_dir(const std::function<void(const std::filesystem::path&)>
 std::optional<std::filesystem::path> wait_for_checkpoint();
 
 /// The checkpoint that this attempt starts from, which is the same for every rank; nothing on a
-/// fresh start. After this task has saved, and in an evaluator, it is the newest.
-std::optional<Checkpoint> load_checkpoint();
+/// fresh start. In an evaluator, and with `newest`, it is the newest. A task that has
+/// loaded and then saved must pass `newest` to load again.
+std::optional<Checkpoint> load_checkpoint(bool newest = false);
 /// This rank's part, unless another is named. Throws if none is named and the number of ranks has
 /// changed.
-std::optional<Checkpoint> load_checkpoint_shard(std::optional<int> rank = std::nullopt);
+std::optional<Checkpoint> load_checkpoint_shard(std::optional<int> rank = std::nullopt, bool newest = false);
 /// A folder with every rank's files, for reading only.
-std::optional<std::filesystem::path> load_checkpoint_dir();
+std::optional<std::filesystem::path> load_checkpoint_dir(bool newest = false);
 
 /// Reads a checkpoint's folder, or the newest in a job's. `rank` picks a shard.
 Checkpoint read_checkpoint(const std::filesystem::path& path,

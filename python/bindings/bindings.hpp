@@ -24,6 +24,7 @@ auto without_gil(Work work) {
 void init_reports(nb::module_& module);
 void init_checkpoints(nb::module_& module);
 void init_collectives(nb::module_& module);
+void init_cursors(nb::module_& module);
 void init_data(nb::module_& module);
 void init_job(nb::module_& module);
 

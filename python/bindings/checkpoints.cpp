@@ -1,11 +1,32 @@
+#include <nanobind/stl/map.h>
+
 #include "checkpoint/catalog.hpp"
 #include "checkpoint/folder_store.hpp"
 #include "checkpoint/format/image.hpp"
 #include "state_decoder.hpp"
 #include "state_encoder.hpp"
+#include "worker/stages.hpp"
 
 namespace oarlock::python {
 namespace {
+
+nb::module_ rank_state_module() { return nb::module_::import_("oarlock._rank_state"); }
+
+/// Opens the checkpoint, has `read` take what the program asked for, and only then restores the
+/// generators, since unpickling may draw from them.
+template <class Read>
+nb::object load(SaveForm form, bool newest, Read read) {
+  auto opened = without_gil([&] { return worker::open_for_task(form, newest); });
+  if (!opened) return nb::none();
+  if (world_rank() < 0) return read(std::move(opened));
+  const auto states = without_gil([&] { return worker::read_rank_states(*opened); });
+  const bool own = opened->reader.checkpoint().own;
+  const int64_t number = opened->reader.checkpoint().info.number;
+  const bool trusted = opened->trusted;
+  nb::object loaded = read(std::move(opened));
+  rank_state_module().attr("restore")(states, number, own, trusted);
+  return loaded;
+}
 
 void save_state(SaveForm form, const nb::kwargs& state) {
   EncodedState encoded;
@@ -13,23 +34,32 @@ void save_state(SaveForm form, const nb::kwargs& state) {
     worker::save(form, [&](int rank) {
       const nb::gil_scoped_acquire gil;
       return encoded.encode(state, form, rank);
+    }, [] {
+      const nb::gil_scoped_acquire gil;
+      return worker::Notes{nb::cast<std::string>(rank_state_module().attr("capture")())};
     });
   });
 }
 
-nb::object load_state(nb::handle into, bool trust) {
+nb::object load_state(nb::handle into, bool trust, bool newest) {
   if (!into.is_none()) nb::module_::import_("oarlock._tensors.into").attr("check")(into);
-  auto opened = without_gil([] { return worker::open_for_task(SaveForm::state); });
-  if (!opened) return nb::none();
-  return std::make_shared<StateDecoder>(std::move(opened), trust)
-      ->decode_state(world_rank() >= 0 ? std::optional(world_rank()) : std::nullopt, into);
+  return load(SaveForm::state, newest, [&](auto opened) -> nb::object {
+    return std::make_shared<StateDecoder>(std::move(opened), trust)
+        ->decode_state(world_rank() >= 0 ? std::optional(world_rank()) : std::nullopt, into);
+  });
 }
 
-nb::object load_shard(std::optional<int> rank, bool trust) {
-  auto opened = without_gil([] { return worker::open_for_task(SaveForm::shards); });
-  if (!opened) return nb::none();
-  const int shard = worker::shard_to_read(opened->reader.checkpoint(), rank, true);
-  return std::make_shared<StateDecoder>(std::move(opened), trust)->decode_part(shard);
+nb::object load_shard(std::optional<int> rank, bool trust, bool newest) {
+  return load(SaveForm::shards, newest, [&](auto opened) -> nb::object {
+    const int shard = worker::shard_to_read(opened->reader.checkpoint(), rank, true);
+    return std::make_shared<StateDecoder>(std::move(opened), trust)->decode_part(shard);
+  });
+}
+
+nb::object load_folder(bool newest) {
+  return load(SaveForm::folder, newest, [](auto opened) {
+    return nb::cast(without_gil([&] { return worker::fetch_files(*opened); }));
+  });
 }
 
 nb::object read_any_form(const fs::path& path, std::optional<int> rank, nb::handle into,
@@ -105,12 +135,12 @@ void init_checkpoints(nb::module_& module) {
   module.def(
       "wait_for_checkpoint", wait_for_save,
       "Waits until this task's last save is on disk, and returns the newest checkpoint's folder.");
-  module.def("load_checkpoint", load_state, nb::kw_only(), "into"_a = nb::none(), "trust"_a = false,
+  module.def("load_checkpoint", load_state, nb::kw_only(), "into"_a = nb::none(), "trust"_a = false, "newest"_a = false,
              "The state to go on from, or None on a fresh start. The modules, optimizers and "
              "tensors in `into` are filled in place from the values of the same keys.");
   module.def("load_checkpoint_shard", load_shard, "rank"_a = nb::none(), nb::kw_only(),
-             "trust"_a = false, "This rank's part, or the named rank's.");
-  module.def("load_checkpoint_dir", load_checkpoint_dir, WithoutGil(),
+             "trust"_a = false, "newest"_a = false, "This rank's part, or the named rank's.");
+  module.def("load_checkpoint_dir", load_folder, nb::kw_only(), "newest"_a = false,
              "A folder of every rank's files, for reading only.");
   module.def("read_checkpoint", read_any_form, "path"_a, "rank"_a = nb::none(), nb::kw_only(),
              "into"_a = nb::none(), "trust"_a = false,
@@ -124,10 +154,13 @@ void init_checkpoints(nb::module_& module) {
   nb::class_<worker::FolderSave>(module, "FolderSave")
       .def(nb::init<bool>(), WithoutGil())
       .def_prop_ro("path", &worker::FolderSave::path)
-      .def("end", &worker::FolderSave::end, WithoutGil())
+      .def("end", [](const worker::FolderSave& self, std::string rank_state, std::optional<Scores> scores) { self.end({std::move(rank_state), std::move(scores)}); }, WithoutGil())
       .def("abandon", &worker::FolderSave::abandon, WithoutGil())
-      .def("end_unfinished", &worker::FolderSave::end_unfinished, WithoutGil())
+      .def("end_unfinished", [](const worker::FolderSave& self, std::string rank_state, std::optional<Scores> scores) { self.end_unfinished({std::move(rank_state), std::move(scores)}); }, WithoutGil())
       .def("finish", &worker::FolderSave::finish, "failure"_a.none(), WithoutGil());
+  module.def("enter_stage", worker::enter_stage);
+  module.def("leave_stage", worker::leave_stage);
+  module.def("current_stage", worker::current_stage);
   module.def("limit_checkpoints", worker::limit_checkpoints);
   module.def("write_checkpoint", write_checkpoint);
   module.def(

@@ -8,6 +8,7 @@ NB_MODULE(_core, module) {
   oarlock::python::init_reports(module);
   oarlock::python::init_checkpoints(module);
   oarlock::python::init_collectives(module);
+  oarlock::python::init_cursors(module);
   oarlock::python::init_data(module);
   oarlock::python::init_job(module);
 }

@@ -24,6 +24,7 @@ from oarlock._core import (
     world_size,
 )
 from oarlock._per_rank import per_rank
+from oarlock._stage import stage
 
 # By name, as any function is. After `from oarlock import report`, a pickled function holds it.
 copyreg.pickle(type(report), lambda function: function.__qualname__)
@@ -94,6 +95,7 @@ __all__ = [
     "save_checkpoint",
     "save_checkpoint_shard",
     "should_stop",
+    "stage",
     "wait_for_checkpoint",
     "world_rank",
     "world_size",

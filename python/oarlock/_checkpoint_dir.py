@@ -1,12 +1,13 @@
 """Checkpoints whose files the program writes itself."""
 
+import math
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 
-from oarlock import _core
+from oarlock import _core, _rank_state
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,25 +17,30 @@ _futures: "ContextVar[list[Any]]" = ContextVar("futures")
 
 
 @contextmanager
-def checkpoint_dir(*, all_ranks: bool = True) -> Iterator[Path]:
+def checkpoint_dir(*, all_ranks: bool = True, scores: Mapping[str, float] | None = None) -> Iterator[Path]:
     """An empty folder whose files, with every other rank's, become a checkpoint after the block.
 
     Every rank must enter the block, unless `all_ranks` is false. If it raises, nothing is kept.
     The files must be written and closed by its end, unless `commit_after` is called in it.
+    `scores` are the checkpoint's own numbers, in place of those that were reported.
     """
+    told = None
+    if scores is not None:
+        told = {name: float(score) for name, score in scores.items() if math.isfinite(score)}
     save = _core.FolderSave(all_ranks)
     futures: list[Any] = []
     token = _futures.set(futures)
     try:
         yield save.path
+        rank_state = _rank_state.capture()
     except BaseException:
         save.abandon()
         raise
     finally:
         _futures.reset(token)
     if not futures:
-        return save.end()
-    save.end_unfinished()
+        return save.end(rank_state, told)
+    save.end_unfinished(rank_state, told)
     # Not a daemon, so that a program which ends now waits for it.
     threading.Thread(target=_finish, args=(save, futures), daemon=False).start()
 

@@ -5,7 +5,7 @@ namespace oarlock::agent {
 void LoadServer::serve(Caller& caller, const wire::Load& request) {
   asking_[++requests_] = &caller;
   uplink_.tell(
-      CheckpointWanted{plan_.attempt, caller.task->task().id, requests_, request.only_wait});
+      CheckpointWanted{plan_.attempt, caller.task->task().id, requests_, request.only_wait, request.stage, request.newest});
 }
 
 void LoadServer::obey(const CheckpointGiven& given) {
@@ -31,7 +31,7 @@ void LoadServer::serve(Caller& caller, const wire::FetchPart& request) {
   if (lend_memory(caller, request)) return;
   fetch<wire::PartFetched>(caller,
                            [this, request, task = caller.task->task().id](const auto& stop) {
-                             return fetcher_.fetch(request.checkpoint, request.part, task, stop);
+                             return fetcher_.fetch(request, task, stop);
                            });
 }
 

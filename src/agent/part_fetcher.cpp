@@ -41,13 +41,15 @@ fs::path PartFetcher::folder_for(const CheckpointRef& checkpoint, int reader) {
   return folder;
 }
 
-fs::path PartFetcher::fetch(const CheckpointRef& checkpoint, std::optional<int> part, int reader,
+fs::path PartFetcher::fetch(const wire::FetchPart& request, int reader,
                             const std::stop_token& stop) {
+  const CheckpointRef& checkpoint = request.checkpoint;
   if (is_visible(checkpoint)) return checkpoint.path;
   fs::path folder = folder_for(checkpoint, reader);
   const SaveForm form = checkpoint.info.save.form;
-  const std::string wanted = is_folder(form) ? "files"
-                             : part          ? checkpoint::tensor_file_name(form, *part)
+  const std::string wanted = request.rank_states ? checkpoint::rank_states_name
+                             : is_folder(form) ? "files"
+                             : request.part ? checkpoint::tensor_file_name(form, *request.part)
                                              : checkpoint::index_name;
   if (fs::exists(folder / wanted)) return folder;
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "agent/depot.hpp"
+#include "wire/task_messages.hpp"
 
 namespace oarlock::agent {
 
@@ -13,8 +14,7 @@ class PartFetcher {
 
   /// A folder here with the manifest and one rank's file or, with no `part`, with the index or all
   /// the files of the folder form. It lasts until `reader` fetches from another checkpoint.
-  fs::path fetch(const CheckpointRef& checkpoint, std::optional<int> part, int reader,
-                 const std::stop_token& stop);
+  fs::path fetch(const wire::FetchPart& request, int reader, const std::stop_token& stop);
 
  private:
   bool is_visible(const CheckpointRef& checkpoint);

@@ -28,8 +28,11 @@ SaveId SaveServer::next_save(int task, SaveForm form) {
 
 void SaveServer::serve(Caller& caller, const wire::SkipSave& request) {
   const int task = caller.task->task().id;
-  uplink_.tell(SaveMade{plan_.attempt, task, next_save(task, request.form),
-                        request.abandoned ? Contribution::abandoned : Contribution::none});
+  SaveMade made{plan_.attempt, task, next_save(task, request.form),
+                request.abandoned ? Contribution::abandoned : Contribution::none};
+  made.stage = request.stage;
+  made.rank_state = request.rank_state;
+  uplink_.tell(std::move(made));
 }
 
 void SaveServer::serve(Caller& caller, const wire::BeginSave& request) {
@@ -109,7 +112,8 @@ void SaveServer::serve(Caller& caller, wire::EndSave& request) {
   SaveSlot& slot = buffers_[task][request.slot];
   uplink_.tell(SaveMade{
       plan_.attempt, task, slot.save, request.keep ? Contribution::part : Contribution::abandoned,
-      std::move(request.scores), request.pickled, 0, std::move(request.datasets), request.limit});
+      std::move(request.scores), request.pickled, 0, std::move(request.datasets), request.limit,
+      std::move(request.stage), std::move(request.rank_state), std::move(request.told_scores)});
   const bool has_folder = is_folder(slot.save.form);
   if (!request.keep) {
     if (has_folder) writer_.drop_folder(slot.save, task);

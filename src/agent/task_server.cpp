@@ -97,7 +97,7 @@ void TaskServer::on_message(Caller& caller, wire::FromTask message, const std::s
           [&](wire::Join&) { welcome(caller); }, [&](wire::Wake&) { look_for_reports(caller); },
           [&](wire::TakeShare& share) {
             uplink_.tell(ShareTaken{plan_.attempt, task.task().id, share.dataset, share.fingerprint,
-                                    share.start});
+                                    share.start, share.is_sample});
             caller.channel.tell(wire::Done{});
           },
           [&](wire::Overflow&) {

@@ -13,13 +13,16 @@ void Catalog::choose(const RunSpec& run, CatalogStore* mirror, Choice& choice) {
   const bool resumes = run.resume && !std::exchange(has_chosen_, true);
   Chooser(store_, mirror, retries_, to_prune_, choice).choose(run.retention, resumes, lineage_);
   choice.lineage = lineage_;
-  if (choice.chosen || run.from_checkpoint.empty()) return;
+  if (run.from_checkpoint.empty() || (choice.chosen && !choice.chosen->info.run_has_stages)) return;
   given_ = pin(run.from_checkpoint);
-  choice.chosen = {run.from_checkpoint, verify(run.from_checkpoint, true).checkpoint, false};
+  choice.given = {run.from_checkpoint, verify(run.from_checkpoint, true).checkpoint, false};
+  if (!choice.chosen) choice.chosen = choice.given;
 }
 
-Committed Catalog::commit(CheckpointInfo info, const std::map<int, WrittenPart>& parts) {
+Committed Catalog::commit(CheckpointInfo info, const std::map<int, WrittenPart>& parts,
+ const std::vector<std::string>& rank_states) {
   const SaveForm form = info.save.form;
+  info.has_rank_states = !rank_states.empty();
   info.lineage = lineage_;
   Publication publication{staging_name(info.save), checkpoint_name(info.number), {std::move(info)}};
   std::vector<FileEntry> written;
@@ -39,6 +42,11 @@ Committed Catalog::commit(CheckpointInfo info, const std::map<int, WrittenPart>&
   // A host may have written to a disk or a bucket that only has the same name as this one.
   retries_.run([&] { store_.check(publication.staging, written, false); });
   if (form == SaveForm::pieces) files.push_back(write_index(publication.staging, parts));
+  if (!rank_states.empty()) {
+    std::string lines;
+    for (const auto& state : rank_states) lines.append(state).append("\n");
+    files.push_back(write_file(publication.staging, rank_states_name, lines));
+  }
   const auto taken = retries_.run(
       [&] { return try_read_manifest(store_, publication.manifest.checkpoint.number); });
   if (taken) {
@@ -62,8 +70,12 @@ FileEntry Catalog::write_index(const std::string& staging,
   for (const auto& [task, part] : parts) text.append(text.empty() ? "[" : ",\n").append(part.index);
   text += "]\n";
   parse_index(text);
-  retries_.run([&] { store_.write_text(staging + "/" + index_name, text); });
-  return {index_name, text.size(), checksum(text)};
+  return write_file(staging, index_name, text);
+}
+
+FileEntry Catalog::write_file(const std::string& staging, const char* name, const std::string& text) {
+  retries_.run([&] { store_.write_text(staging + "/" + name, text); });
+  return {name, text.size(), checksum(text)};
 }
 
 void Catalog::discard(const SaveId& save) {

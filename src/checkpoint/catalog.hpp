@@ -18,7 +18,9 @@ class Catalog {
   void choose(const RunSpec& run, CatalogStore* mirror, Choice& choice);
 
   /// `parts` is by task. Throws, and lists nothing, unless they make a checkpoint that loads.
-  Committed commit(CheckpointInfo info, const std::map<int, WrittenPart>& parts);
+  /// `rank_states` is by rank, or empty.
+  Committed commit(CheckpointInfo info, const std::map<int, WrittenPart>& parts,
+                   const std::vector<std::string>& rank_states = {});
 
   void discard(const SaveId& save);
   /// Those that another job or the replicator is reading, or that cannot be removed now, are left
@@ -28,6 +30,7 @@ class Catalog {
 
  private:
   void discard_all_saves();
+  FileEntry write_file(const std::string& staging, const char* name, const std::string& text);
   FileEntry write_index(const std::string& staging, const std::map<int, WrittenPart>& parts);
 
   CatalogStore& store_;

@@ -135,7 +135,7 @@ void Chooser::add_older(const Retention& retention, bool resumes) {
   const CheckpointRef& chosen = choice_.chosen.value();
   const bool keeps_all = retention.last.value_or(retention.best ? 1 : INT32_MAX) == INT32_MAX;
   std::set<int64_t> wanted = here_;
-  if (!keeps_all) {
+  if (!keeps_all || chosen.info.run_has_stages) {
     // The job then counts the mirror's too, and prunes them in their turn.
     std::vector<CheckpointRef> listed;
     for (const int64_t number : mirrored_) {
@@ -143,7 +143,8 @@ void Chooser::add_older(const Retention& retention, bool resumes) {
       if (const auto info = info_in(*mirror_, number)) listed.push_back({.info = *info});
     }
     listed.push_back(chosen);
-    wanted.merge(retained(listed, retention));
+    // Each stage goes on from its own newest.
+    wanted.merge(retained(listed, keeps_all ? Retention{.last = 1} : retention));
   }
   for (const int64_t number : wanted) {
     if (number >= chosen.info.number) break;

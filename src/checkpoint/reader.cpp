@@ -1,5 +1,7 @@
 #include "checkpoint/reader.hpp"
 
+#include <sstream>
+
 #include "checkpoint/folder_store.hpp"
 #include "checkpoint/format/checksum.hpp"
 #include "checkpoint/format/dtype.hpp"
@@ -33,16 +35,28 @@ FileEntry Reader::listed(const fs::path& folder, const std::string& name) {
   return *file;
 }
 
+std::string Reader::read_text(const fs::path& folder, const char* name) {
+  const FileEntry file = listed(folder, name);
+  std::string text = os::read_to_end(open_listed(folder, file).get());
+  if (checksum(text) != file.xxh3) throw Damage(fmt::format("the checksum of {} does not match", name));
+  return text;
+}
+
+std::vector<std::string> Reader::rank_states(const fs::path& folder) {
+  std::vector<std::string> states;
+  guard([&] {
+    states.clear();
+    std::istringstream lines(read_text(folder, rank_states_name));
+    for (std::string line; std::getline(lines, line);) states.push_back(line);
+  });
+  return states;
+}
+
 const PieceIndex& Reader::index() {
   if (index_) return *index_;
   const fs::path folder = locate_(std::nullopt).folder;
   guard([&] {
-    const FileEntry file = listed(folder, index_name);
-    const std::string text = os::read_to_end(open_listed(folder, file).get());
-    if (checksum(text) != file.xxh3) {
-      throw Damage(fmt::format("the checksum of {} does not match", index_name));
-    }
-    auto parsed = parse_index(text);
+    auto parsed = parse_index(read_text(folder, index_name));
     if (std::ssize(parsed.parts) != checkpoint_.info.world_size) {
       throw Damage("its index lacks a rank");
     }

@@ -45,8 +45,11 @@ class Reader {
   };
   void read(std::span<const Request> requests);
   Tensor load_sharded(const std::string& name);
+  /// What each rank kept of its generators and loaders, from a folder that has that file.
+  std::vector<std::string> rank_states(const fs::path& folder);
 
  private:
+  std::string read_text(const fs::path& folder, const char* name);
   const PieceIndex& index();
   FileEntry listed(const fs::path& folder, const std::string& name);
   void guard(const std::function<void()>& read) const;

@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "checkpoint/listing.hpp"
 #include "checkpoint/url_store.hpp"
 #include "cli/commands.hpp"
@@ -17,8 +19,17 @@ struct Listing {
   Time time;
   uint64_t size = 0;
   Scores scores;
-  OARLOCK_FIELDS(number, path, problem, form, step, attempt, time, size, scores)
+  std::string stage;
+  OARLOCK_FIELDS(number, path, problem, form, step, attempt, time, size, scores, stage)
 };
+
+/// The program's `step`, saved or reported; else the count of its reports.
+int64_t own_step(const CheckpointInfo& info) {
+  const auto step = info.scores.find("step");
+  const bool is_whole = step != info.scores.end() && std::abs(step->second) < 1e18 &&
+                        step->second == std::floor(step->second);
+  return is_whole ? static_cast<int64_t>(step->second) : info.step;
+}
 
 Listing look_at(checkpoint::CatalogStore& store, int64_t number, bool thorough) {
   const std::string name = checkpoint::checkpoint_name(number);
@@ -26,8 +37,8 @@ Listing look_at(checkpoint::CatalogStore& store, int64_t number, bool thorough) 
   Listing listing{number, path};
   try {
     const auto [info, files] = checkpoint::verify(store, name, thorough);
-    listing = {number,    path, std::nullopt, info.save.form, info.step, info.save.attempt,
-               info.time, 0,    info.scores};
+    listing = {number, path, std::nullopt, info.save.form, own_step(info), info.save.attempt,
+               info.time, 0, info.scores, info.stage};
     for (const auto& file : files) listing.size += file.size;
   } catch (const CheckpointError& error) {
     listing.problem = error.what();
@@ -39,6 +50,7 @@ Row listing_row(const Listing& listing) {
   const std::string name = fs::path(listing.path).filename();
   if (listing.problem) return {name, "unusable"};
   std::vector<std::string> scores;
+  if (!listing.stage.empty()) scores.push_back(fmt::format("[{}]", listing.stage));
   for (const auto& [metric, score] : listing.scores) {
     if (scores.size() < 4 && !metric.starts_with('_')) {
       scores.push_back(fmt::format("{}={:.5g}", metric, score));

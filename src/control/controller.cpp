@@ -148,7 +148,7 @@ void Controller::hear(int agent, AgentNews& news, const std::string& /*payload*/
   if (auto* made = std::get_if<SaveMade>(&news)) {
     if (const Task* task = find_task(agent, made->attempt, made->task)) {
       made->step = reports_->count(*task);
-      made->scores.merge(reports_->take_scores(*task));
+      made->reported_scores = reports_->take_scores(*task);
     }
   }
   handle(Heard{agent, std::move(news)});

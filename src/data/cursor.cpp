@@ -1,11 +1,12 @@
 #include "data/cursor.hpp"
 
 #include <algorithm>
-#include <numeric>
 #include <ranges>
 
 namespace oarlock::data {
 namespace {
+
+constexpr uint64_t unknown_size = uint64_t{1} << 62;
 
 std::string fingerprint_of(std::string text, const RowOrder& order) {
   for (const auto& selection : order.selections) {
@@ -18,11 +19,11 @@ std::string fingerprint_of(std::string text, const RowOrder& order) {
 }  // namespace
 
 Cursor::Cursor(const std::string& contents, RowOrder order, Share share)
-    : contents_(contents),
+    : fingerprint_(fingerprint_of(contents, order)),
       order_(std::move(order)),
       share_(share),
-      size_(order_.selections.at(order_.selections.size() - 1).count),
-      position_{fingerprint_of(contents, order_)} {
+      size_(order_.selections.empty() ? unknown_size : order_.selections.back().count),
+      slots_{{{fingerprint_}}} {
   if (share.even && size_ < share.ranks) {
     refuse(
         "the dataset has {} for {}, so some rank would get no batch; pass even=False if the "
@@ -31,19 +32,45 @@ Cursor::Cursor(const std::string& contents, RowOrder order, Share share)
   }
 }
 
-DataPosition Cursor::position() const {
-  const std::scoped_lock lock(mutex_);
-  return position_;
+bool Cursor::divides_like(const Cursor& other) const {
+  return share_ == other.share_ && fingerprint_ == other.fingerprint_;
 }
 
-bool Cursor::restore(const DataPosition& position) {
+std::vector<DataPosition> Cursor::positions() const {
   const std::scoped_lock lock(mutex_);
-  const bool fits = position.fingerprint == position_.fingerprint && position.epoch >= 0 &&
-                    position.carried <= size_ && position.rows <= position.carried + size_;
-  const DataPosition wanted = fits ? position : DataPosition{position_.fingerprint};
-  if (std::exchange(position_, wanted) != wanted) ++jumps_;
-  gave_last_batch_ = false;
+  std::vector<DataPosition> positions;
+  positions.reserve(slots_.size());
+  for (const Slot& slot : slots_) positions.push_back(slot.position);
+  positions[0].leading_peeks =
+      std::max(leading_peeks_, slots_[0].pass != 0 ? peeks_since_load_ : 0);
+  return positions;
+}
+
+bool Cursor::restore(std::vector<DataPosition> positions) {
+  const std::scoped_lock lock(mutex_);
+  const bool fits = std::ranges::all_of(positions, [&](const DataPosition& at) {
+    return at.fingerprint == fingerprint_ && at.epoch >= 0 && at.carried <= size_ &&
+           at.rows <= at.carried + size_;
+  });
+  if (!fits || positions.empty()) positions = {{fingerprint_}};
+  expected_peeks_ = leading_peeks_ = std::exchange(positions[0].leading_peeks, 0);
+  if (positions[0] != slots_[0].position) ++jumps_;
+  slots_.clear();
+  for (DataPosition& at : positions) {
+    // Release 0.1.0 did not count batches, and its positions must not pass for peeks.
+    if (at.rows > 0 && at.batches == 0) at.batches = 2;
+    slots_.push_back({std::move(at)});
+  }
+  peeks_since_load_ = 0;
+  has_read_since_load_ = is_first_slot_idle_ = false;
   return fits;
+}
+
+void Cursor::note_fresh_start() {
+  const std::scoped_lock lock(mutex_);
+  close_peeks();
+  peeks_since_load_ = leading_peeks_ = 0;
+  has_read_since_load_ = false;
 }
 
 int64_t Cursor::jumps() const {
@@ -51,77 +78,88 @@ int64_t Cursor::jumps() const {
   return jumps_;
 }
 
+int64_t Cursor::epoch() const {
+  const std::scoped_lock lock(mutex_);
+  return slots_[is_first_slot_idle_ ? 1 : 0].position.epoch;
+}
+
 void Cursor::go_to_epoch(int64_t epoch, bool drop_last) {
   const std::scoped_lock lock(mutex_);
-  if (epoch != position_.epoch) begin_epoch(epoch, drop_last);
-}
-
-void Cursor::end_epoch_if_used_up() {
-  const std::scoped_lock lock(mutex_);
-  if (gave_last_batch_ || (part_uses_up_ && position_.rows > 0)) begin_epoch(position_.epoch + 1);
-}
-
-void Cursor::begin_fit() {
-  const std::scoped_lock lock(mutex_);
-  if (gave_last_batch_) begin_epoch(position_.epoch + 1);
-  part_uses_up_ = true;
-}
-
-void Cursor::begin_epoch(int64_t epoch, bool drop_last) {
-  const bool carries = epoch == position_.epoch + 1 && share_.even && !drop_last &&
-                       !dropping_last_ && rows_left() < share_.ranks;
-  position_ = {position_.fingerprint, epoch, 0, carries ? rows_left() : 0};
-  gave_last_batch_ = false;
-}
-
-std::shared_ptr<Cursor> Cursor::rewound() const {
-  return std::make_shared<Cursor>(contents_, order_, share_);
-}
-
-std::shared_ptr<Cursor> Cursor::branch(int64_t epoch) const {
-  auto copy = rewound();
-  if (const DataPosition now = position(); now.epoch == epoch) copy->position_ = now;
-  copy->position_.epoch = epoch;
-  return copy;
-}
-
-bool Cursor::divides_like(const Cursor& other) const {
-  return share_.even == other.share_.even && position().fingerprint == other.position().fingerprint;
+  close_peeks();
+  // The program has said where its loop begins.
+  expected_peeks_ = 0;
+  if (epoch != slots_[0].position.epoch) {
+    slots_[0] = {start_of(epoch, slots_[0].position, drop_last)};
+  }
 }
 
 uint64_t Cursor::count_batches(int64_t epoch, Batching batching) const {
   const std::scoped_lock lock(mutex_);
-  return data::count_batches(size_ + (epoch == position_.epoch ? position_.carried : 0), share_,
-                             batching);
+  const DataPosition& at = slots_[0].position;
+  return data::count_batches(size_ + (epoch == at.epoch ? at.carried : 0), share_, batching);
 }
 
-void Cursor::take(int64_t epoch, Batching batching, std::vector<uint64_t>& rows) {
+uint64_t Cursor::count_batches_left(Batching batching) const {
   const std::scoped_lock lock(mutex_);
-  rows.clear();
-  if (epoch != position_.epoch) return;
-  if (tell_start_) std::exchange(tell_start_, nullptr)(position_);
-  dropping_last_ = batching.drop_last;
-  const Step step = next_step(rows_left(), share_, batching);
-  if (step.count == 0) return begin_epoch(epoch + 1);
-  rows.resize(step.count);
-  std::iota(rows.begin(), rows.end(), position_.rows + step.first);
-  find_rows(rows);
-  position_.rows += step.total;
-  gave_last_batch_ = next_step(rows_left(), share_, batching).count == 0;
+  return data::count_batches(rows_left(slots_[0].position), share_, batching);
 }
 
-void Cursor::find_rows(std::span<uint64_t> places) const {
-  const uint64_t carried = position_.carried;
+size_t Cursor::free_slot() {
+  const auto index =
+      static_cast<size_t>(std::ranges::find(slots_, uint64_t{0}, &Slot::pass) - slots_.begin());
+  if (index == slots_.size()) slots_.push_back({{fingerprint_}});
+  return index;
+}
+
+void Cursor::close(size_t index) {
+  Slot& slot = slots_[index];
+  DataPosition at = slot.position;
+  if (index == 0) is_first_slot_idle_ = false;
+  if (index == 0 && expected_peeks_ > 0 && slot.delivered <= 1) {
+    --expected_peeks_;
+    at = slot.start;
+  } else if (at.batches > 1 || slot.gave_last_batch) {
+    note_real_pass(index);
+    at = start_of(at.epoch + 1, at, false);
+  } else {
+    // A peek uses up no epoch, so ranks stay in step even if only one of them peeks.
+    if (index == 0 && !has_read_since_load_) ++peeks_since_load_;
+    at.peeks += std::exchange(at.batches, 0);
+    at.rows = 0;
+  }
+  slot = {std::move(at)};
+}
+
+void Cursor::close_peeks() {
+  if (slots_[0].pass != 0 && slots_[0].delivered <= 1) close(0);
+}
+
+void Cursor::note_real_pass(size_t index) {
+  if (index != 0) return;
+  expected_peeks_ = 0;
+  is_first_slot_idle_ = false;
+  if (!std::exchange(has_read_since_load_, true)) {
+    leading_peeks_ = std::max(leading_peeks_, peeks_since_load_);
+  }
+}
+
+DataPosition Cursor::start_of(int64_t epoch, const DataPosition& from, bool drop_last) const {
+  const bool carries = epoch == from.epoch + 1 && share_.even && !drop_last && !dropping_last_ &&
+                       rows_left(from) < share_.ranks;
+  return {fingerprint_, epoch, 0, carries ? rows_left(from) : 0};
+}
+
+void Cursor::find_rows(const DataPosition& at, uint64_t variant, std::span<uint64_t> places) const {
   const auto old_count =
-      static_cast<size_t>(std::ranges::lower_bound(places, carried) - places.begin());
+      static_cast<size_t>(std::ranges::lower_bound(places, at.carried) - places.begin());
   for (uint64_t& place : places) {
-    place = place < carried ? size_ - carried + place : place - carried;
+    place = place < at.carried ? size_ - at.carried + place : place - at.carried;
   }
   if (order_.epoch_seed) {
     // Stream 0 is that of a shuffle that is made once.
-    const auto epoch = static_cast<uint64_t>(position_.epoch);
-    if (old_count > 0) Permutation(size_, *order_.epoch_seed, epoch).apply(places.first(old_count));
-    Permutation(size_, *order_.epoch_seed, epoch + 1).apply(places.subspan(old_count));
+    const uint64_t stream = static_cast<uint64_t>(at.epoch) + (variant << 32);
+    if (old_count > 0) Permutation(size_, *order_.epoch_seed, stream).apply(places.first(old_count));
+    Permutation(size_, *order_.epoch_seed, stream + 1).apply(places.subspan(old_count));
   }
   for (const auto& selection : std::views::reverse(order_.selections)) {
     if (selection.seed) Permutation(selection.count, *selection.seed, 0).apply(places);

@@ -19,64 +19,90 @@ struct Selection {
 
 /// Which of a table's rows a dataset has, and in what order.
 struct RowOrder {
-  /// Each applies to the result of the one before. The first is of the table.
+  /// Each applies to the result of the one before. The first is of the table. With none, the
+  /// reader finds its rows by itself and only counts them here.
   std::vector<Selection> selections;
   /// For a further shuffle that differs in each epoch.
   std::optional<uint64_t> epoch_seed;
 };
 
 /// One rank's place in a dataset. Any thread may use it.
+///
+/// It has a slot for each pass that is open at one time, and a pass takes the first that is free.
+/// Each slot counts its own epochs, so a pass inside another leaves that one alone.
 class Cursor {
  public:
   /// `contents` stands for the table's rows.
   Cursor(const std::string& contents, RowOrder order, Share share);
 
-  DataPosition position() const;
-  /// Starts from the beginning, and returns false, if the position is in other data.
-  bool restore(const DataPosition& position);
+  const std::string& fingerprint() const { return fingerprint_; }
+  const Share& share() const { return share_; }
+  bool divides_like(const Cursor& other) const;
+
+  /// For each slot, what the loop has been given.
+  std::vector<DataPosition> positions() const;
+  /// Starts from the beginning, and returns false, if the positions are in other data.
+  bool restore(std::vector<DataPosition> positions);
+  /// For a load that found no checkpoint. A restart will repeat the peeks that follow.
+  void note_fresh_start();
   /// How often a restore has moved it.
   int64_t jumps() const;
+
+  int64_t epoch() const;
   /// Gives up the rest of the current epoch, unless that is the one asked for.
   /// `drop_last` is for a cursor that has not yet been told so by a batch.
   void go_to_epoch(int64_t epoch, bool drop_last);
-  /// A loop that takes exactly as many batches as there are never reads to the end. This ends
-  /// its epoch, but not one that was restored at its end: the loop has yet to come back to that.
-  void end_epoch_if_used_up();
-  /// For a reader that decides for itself how many batches make an epoch. Its first pass may
-  /// resume one; from then on, any part of an epoch uses it up.
-  void begin_fit();
-  /// Call it before the cursor is shared between threads.
-  void before_first_batch(std::function<void(const DataPosition&)> tell) {
-    tell_start_ = std::move(tell);
-  }
-  /// A cursor that moves by itself: from here, or from the start of another epoch.
-  std::shared_ptr<Cursor> branch(int64_t epoch) const;
-  /// The same, from the start of the first epoch.
-  std::shared_ptr<Cursor> rewound() const;
-  bool divides_like(const Cursor& other) const;
-
   /// Of the whole epoch, however much of it has been read.
   uint64_t count_batches(int64_t epoch, Batching batching) const;
-  /// Hands out the next batch, as rows of the table. When `epoch` has no more, `rows` is left
-  /// empty and the epoch is over.
-  void take(int64_t epoch, Batching batching, std::vector<uint64_t>& rows);
+  /// What the next pass will give.
+  uint64_t count_batches_left(Batching batching) const;
+
+  /// `tell` hears where the first pass that is more than a peek began. Call it before the cursor
+  /// is shared between threads.
+  void on_first_pass(std::function<void(const DataPosition&)> tell) { tell_ = std::move(tell); }
 
  private:
-  uint64_t rows_left() const { return position_.carried + size_ - position_.rows; }
-  void begin_epoch(int64_t epoch, bool drop_last = false);
-  void find_rows(std::span<uint64_t> places) const;
+  friend class Pass;
 
-  std::string contents_;
+  struct Slot {
+    DataPosition position;
+    /// The number of the pass that is open in it, or 0.
+    uint64_t pass = 0;
+    /// Where that pass began, and how many batches it has delivered.
+    DataPosition start;
+    uint64_t delivered = 0;
+    bool gave_last_batch = false;
+  };
+
+  /// These need the lock.
+  size_t free_slot();
+  void close(size_t index);
+  void close_peeks();
+  void note_real_pass(size_t index);
+  DataPosition start_of(int64_t epoch, const DataPosition& from, bool drop_last) const;
+
+  uint64_t rows_left(const DataPosition& at) const { return at.carried + size_ - at.rows; }
+  /// Turns places in an epoch into rows of the table.
+  void find_rows(const DataPosition& at, uint64_t variant, std::span<uint64_t> places) const;
+
+  std::string fingerprint_;
   RowOrder order_;
   Share share_;
   uint64_t size_;
   mutable std::mutex mutex_;
-  DataPosition position_;
+  std::vector<Slot> slots_;
+  uint64_t passes_ = 0;
   int64_t jumps_ = 0;
   bool dropping_last_ = false;
-  bool gave_last_batch_ = false;
-  bool part_uses_up_ = false;
-  std::function<void(const DataPosition&)> tell_start_;
+  /// The peeks between the load and the first real pass: those seen, those that a restart is to
+  /// expect, and those that this attempt still expects.
+  uint64_t peeks_since_load_ = 0;
+  uint64_t leading_peeks_ = 0;
+  uint64_t expected_peeks_ = 0;
+  bool has_read_since_load_ = false;
+  /// The first slot is held by a peek whose iterator was kept, and the loop runs in the second.
+  bool is_first_slot_idle_ = false;
+  std::function<void(const DataPosition&)> tell_;
 };
 
 }  // namespace oarlock::data

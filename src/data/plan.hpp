@@ -11,6 +11,7 @@ struct Share {
   uint64_t ranks = 1;
   /// Whether every rank gets the same number of batches.
   bool even = true;
+  bool operator==(const Share&) const = default;
 };
 
 struct Batching {

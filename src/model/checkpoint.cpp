@@ -20,12 +20,27 @@ void add_to_lineage(Lineage& lineage, const CheckpointInfo& info) {
   add(info.save.controller, info.number);
 }
 
-std::vector<const CheckpointRef*> rank_checkpoints(std::span<const CheckpointRef> checkpoints,
-                                                   const Best& best) {
-  std::vector<const CheckpointRef*> ranked;
-  for (const auto& checkpoint : checkpoints) {
-    if (checkpoint.info.scores.contains(best.metric)) ranked.push_back(&checkpoint);
-  }
+namespace {
+
+using Refs = std::vector<const CheckpointRef*>;
+
+Refs addresses_of(std::span<const CheckpointRef> checkpoints) {
+  Refs all;
+  for (const auto& checkpoint : checkpoints) all.push_back(&checkpoint);
+  return all;
+}
+
+bool any_is_doubtful(const Refs& checkpoints, const Best& best) {
+  return std::ranges::any_of(checkpoints, [&](const CheckpointRef* checkpoint) {
+    return std::ranges::count(checkpoint->info.doubtful_scores, best.metric) > 0;
+  });
+}
+
+Refs best_first(Refs ranked, const Best& best) {
+  if (any_is_doubtful(ranked, best)) return {};
+  std::erase_if(ranked, [&](const CheckpointRef* checkpoint) {
+    return !checkpoint->info.scores.contains(best.metric);
+  });
   std::ranges::sort(ranked, {}, [&](const CheckpointRef* checkpoint) {
     const double score = checkpoint->info.scores.at(best.metric);
     return std::pair(best.order == Order::min ? score : -score, -checkpoint->info.number);
@@ -33,21 +48,36 @@ std::vector<const CheckpointRef*> rank_checkpoints(std::span<const CheckpointRef
   return ranked;
 }
 
-std::set<int64_t> retained(std::span<const CheckpointRef> checkpoints, const Retention& retention) {
-  std::set<int64_t> kept;
+void retain_of_stage(const Refs& checkpoints, const Retention& retention, std::set<int64_t>& kept) {
   size_t newest = retention.last.value_or(retention.best ? 1 : INT32_MAX);
   if (retention.best) {
-    const auto ranked = rank_checkpoints(checkpoints, *retention.best);
+    const auto ranked = best_first(checkpoints, *retention.best);
     for (size_t place = 0; place < ranked.size() && std::cmp_less(place, retention.best->count);
          ++place) {
       kept.insert(ranked[place]->info.number);
     }
-    // A misspelt metric must not cost the checkpoint that was the best.
-    if (ranked.empty() && !retention.last) newest = checkpoints.size();
+    // Neither a misspelt metric nor a doubtful score may cost the checkpoint that was the best.
+    if ((ranked.empty() && !retention.last) || any_is_doubtful(checkpoints, *retention.best)) {
+      newest = checkpoints.size();
+    }
   }
-  for (const auto& checkpoint : checkpoints.last(std::min(newest, checkpoints.size()))) {
-    kept.insert(checkpoint.info.number);
+  for (const auto* checkpoint : std::span(checkpoints).last(std::min(newest, checkpoints.size()))) {
+    kept.insert(checkpoint->info.number);
   }
+}
+
+}  // namespace
+
+std::vector<const CheckpointRef*> rank_checkpoints(std::span<const CheckpointRef> checkpoints,
+                                                   const Best& best) {
+  return best_first(addresses_of(checkpoints), best);
+}
+
+std::set<int64_t> retained(std::span<const CheckpointRef> checkpoints, const Retention& retention) {
+  std::map<std::string_view, Refs> stages;
+  for (const auto& checkpoint : checkpoints) stages[checkpoint.info.stage].push_back(&checkpoint);
+  std::set<int64_t> kept;
+  for (const auto& [stage, of_stage] : stages) retain_of_stage(of_stage, retention, kept);
   return kept;
 }
 

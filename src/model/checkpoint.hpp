@@ -74,7 +74,13 @@ struct DataPosition {
   uint64_t rows = 0;
   /// The last rows of the epoch before, which were too few for the ranks and so begin this one.
   uint64_t carried = 0;
-  OARLOCK_FIELDS(fingerprint, epoch, rows, carried)
+  /// How many batches each rank has had of the epoch.
+  uint64_t batches = 0;
+  /// Passes of this epoch that ended after one batch.
+  uint64_t peeks = 0;
+  /// How many such passes the program makes between its load and its loop.
+  uint64_t leading_peeks = 0;
+  OARLOCK_FIELDS(fingerprint, epoch, rows, carried, batches, peeks, leading_peeks)
   bool operator==(const DataPosition&) const = default;
 };
 
@@ -93,7 +99,16 @@ struct CheckpointInfo {
   bool pickled = false;
   DataPositions datasets;
   Lineage lineage;
-  OARLOCK_FIELDS(job, number, save, time, step, world_size, scores, pickled, datasets, lineage)
+  /// Empty outside any stage.
+  std::string stage;
+  /// Whether this or an earlier checkpoint of the run is of a stage.
+  bool run_has_stages = false;
+  /// Whether it has the file that holds each rank's generators.
+  bool has_rank_states = false;
+  /// Reported scores that may belong to the checkpoint before.
+  std::vector<std::string> doubtful_scores;
+  OARLOCK_FIELDS(job, number, save, time, step, world_size, scores, pickled, datasets, lineage,
+                 stage, run_has_stages, has_rank_states, doubtful_scores)
 };
 
 /// The time tells apart those of format 1, whose saves have no controller.
@@ -127,6 +142,8 @@ struct CheckpointRef {
 struct Choice {
   /// What the next attempt starts from.
   std::optional<CheckpointRef> chosen;
+  /// The one that the run was given, while a stage may still start from it.
+  std::optional<CheckpointRef> given;
   /// The run's own that may still be used or pruned, oldest first.
   std::vector<CheckpointRef> checkpoints;
   int64_t next_number = 1;
@@ -144,11 +161,12 @@ struct Committed {
   std::optional<uint64_t> room_left;
 };
 
-/// The best first; those with no score for the metric are left out. Of equals, the newer is better.
+/// The best first; those with no score for the metric are left out, and all are if one of their
+/// scores is doubtful. Of equals, the newer is better.
 std::vector<const CheckpointRef*> rank_checkpoints(std::span<const CheckpointRef> checkpoints,
                                                    const Best& best);
 
-/// The numbers of those that the policy keeps. `checkpoints` is oldest first.
+/// The numbers of those that the policy keeps, in each stage. `checkpoints` is oldest first.
 std::set<int64_t> retained(std::span<const CheckpointRef> checkpoints, const Retention& retention);
 
 }  // namespace oarlock

@@ -245,7 +245,15 @@ struct SaveMade {
   DataPositions datasets;
   /// How many checkpoints the task's framework is set to keep; zero for all.
   int limit = 0;
-  OARLOCK_MESSAGE("save_made", attempt, task, save, contribution, scores, pickled, datasets, limit)
+  std::string stage;
+  /// The task's generators and loaders, as one line of text.
+  std::string rank_state;
+  /// Given in the call, in place of those that were reported.
+  std::optional<Scores> told_scores;
+  /// Filled in by the controller: what the task has reported since its call before.
+  Scores reported_scores;
+  OARLOCK_MESSAGE("save_made", attempt, task, save, contribution, scores, pickled, datasets, limit,
+                  stage, rank_state, told_scores)
 };
 
 struct PartWritten {
@@ -263,7 +271,10 @@ struct CheckpointWanted {
   int request = 0;
   /// wait_for_checkpoint(), as opposed to a load.
   bool only_wait = false;
-  OARLOCK_MESSAGE("checkpoint_wanted", attempt, task, request, only_wait)
+  std::string stage;
+  /// The stage's newest, as opposed to the one that the attempt starts it from.
+  bool newest = false;
+  OARLOCK_MESSAGE("checkpoint_wanted", attempt, task, request, only_wait, stage, newest)
 };
 
 /// A ranked task has asked for its share of a dataset.
@@ -274,7 +285,9 @@ struct ShareTaken {
   std::string fingerprint;
   /// Sent again with this, in words, when the task takes its first batch.
   std::string start;
-  OARLOCK_MESSAGE("share_taken", attempt, task, dataset, fingerprint, start)
+  /// It is only to be compared with other ranks', which need not send one.
+  bool is_sample = false;
+  OARLOCK_MESSAGE("share_taken", attempt, task, dataset, fingerprint, start, is_sample)
 };
 
 /// The most calls to should_stop() that any rank of the host has begun.

@@ -76,7 +76,11 @@ struct EndSave {
   int limit = 0;
   /// If not, the save is of a folder whose files are still being written.
   bool finished = true;
-  OARLOCK_MESSAGE("end_save", slot, keep, scores, pickled, datasets, limit, finished)
+  std::string stage;
+  std::string rank_state;
+  std::optional<Scores> told_scores;
+  OARLOCK_MESSAGE("end_save", slot, keep, scores, pickled, datasets, limit, finished, stage,
+                  rank_state, told_scores)
 };
 
 struct FinishFolder {
@@ -89,13 +93,17 @@ struct FinishFolder {
 struct SkipSave {
   SaveForm form = SaveForm::state;
   bool abandoned = false;
-  OARLOCK_MESSAGE("skip_save", form, abandoned)
+  std::string stage;
+  std::string rank_state;
+  OARLOCK_MESSAGE("skip_save", form, abandoned, stage, rank_state)
 };
 
 /// Gets Loaded or Refused.
 struct Load {
   bool only_wait = false;
-  OARLOCK_MESSAGE("load", only_wait)
+  std::string stage;
+  bool newest = false;
+  OARLOCK_MESSAGE("load", only_wait, stage, newest)
 };
 
 /// Gets PartFetched or Refused.
@@ -103,7 +111,9 @@ struct FetchPart {
   CheckpointRef checkpoint;
   /// The rank whose tensors are wanted. Nothing for the index, or the files of the folder form.
   std::optional<int> part;
-  OARLOCK_MESSAGE("fetch_part", checkpoint, part)
+  /// The file of the ranks' generators is wanted instead.
+  bool rank_states = false;
+  OARLOCK_MESSAGE("fetch_part", checkpoint, part, rank_states)
 };
 
 /// The name of the group of all ranks, which C++ programs use.
@@ -122,7 +132,8 @@ struct TakeShare {
   std::string dataset;
   std::string fingerprint;
   std::string start;
-  OARLOCK_MESSAGE("take_share", dataset, fingerprint, start)
+  bool is_sample = false;
+  OARLOCK_MESSAGE("take_share", dataset, fingerprint, start, is_sample)
 };
 
 /// For a dataset whose files this host cannot see. Gets DatasetFetched or Refused.

@@ -2,8 +2,8 @@
 
 #include "checkpoint/given.hpp"
 #include "worker/datasets.hpp"
-#include "worker/saves.hpp"
 #include "worker/session.hpp"
+#include "worker/stages.hpp"
 
 namespace oarlock::worker {
 namespace {
@@ -43,14 +43,30 @@ Checkpoint read_tensors(OpenCheckpoint& opened, std::optional<int> rank, bool in
 
 }  // namespace
 
-std::unique_ptr<OpenCheckpoint> open_for_task(SaveForm form) {
+fs::path fetch_files(const OpenCheckpoint& opened) {
+  return fetch(opened.reader.checkpoint(), std::nullopt).folder / "files";
+}
+
+std::vector<std::string> read_rank_states(OpenCheckpoint& opened) {
+  const CheckpointRef& checkpoint = opened.reader.checkpoint();
+  if (!checkpoint.info.has_rank_states) return {};
+  const wire::FetchPart request{checkpoint, std::nullopt, true};
+  return opened.reader.rank_states(Session::current().ask<wire::PartFetched>(request).folder);
+}
+
+std::unique_ptr<OpenCheckpoint> open_for_task(SaveForm form, bool newest) {
   Session& session = Session::current();
-  note_load(form);
-  const auto given = session.ask<wire::Loaded>(wire::Load{});
-  if (!given.checkpoint) return nullptr;
+  // An evaluator loads what others have saved, and their place in the data is not its own.
+  const bool is_ranked = session.identity().task.duty == Duty::ranked;
+  newest |= note_load(form, newest || !is_ranked);
+  const auto given = session.ask<wire::Loaded>(wire::Load{false, current_stage(), newest});
+  if (!given.checkpoint) {
+    note_fresh_start();
+    return nullptr;
+  }
   const CheckpointRef& checkpoint = *given.checkpoint;
   require_form(checkpoint, form);
-  restore_positions(checkpoint.info.datasets);
+  if (is_ranked) restore_positions(checkpoint.info.datasets, checkpoint.own);
   return std::make_unique<OpenCheckpoint>(
       OpenCheckpoint{{checkpoint, session.identity().task.rank,
                       [checkpoint](std::optional<int> part) { return fetch(checkpoint, part); }},
@@ -90,20 +106,19 @@ int shard_to_read(const CheckpointRef& checkpoint, std::optional<int> rank, bool
 
 namespace oarlock {
 
-std::optional<Checkpoint> load_checkpoint() {
-  const auto opened = worker::open_for_task(SaveForm::state);
+std::optional<Checkpoint> load_checkpoint(bool newest) {
+  const auto opened = worker::open_for_task(SaveForm::state, newest);
   return opened ? std::optional(worker::read_tensors(*opened, std::nullopt, true)) : std::nullopt;
 }
 
-std::optional<Checkpoint> load_checkpoint_shard(std::optional<int> rank) {
-  const auto opened = worker::open_for_task(SaveForm::shards);
+std::optional<Checkpoint> load_checkpoint_shard(std::optional<int> rank, bool newest) {
+  const auto opened = worker::open_for_task(SaveForm::shards, newest);
   return opened ? std::optional(worker::read_tensors(*opened, rank, true)) : std::nullopt;
 }
 
-std::optional<fs::path> load_checkpoint_dir() {
-  const auto opened = worker::open_for_task(SaveForm::folder);
-  if (!opened) return std::nullopt;
-  return worker::fetch(opened->reader.checkpoint(), std::nullopt).folder / "files";
+std::optional<fs::path> load_checkpoint_dir(bool newest) {
+  const auto opened = worker::open_for_task(SaveForm::folder, newest);
+  return opened ? std::optional(worker::fetch_files(*opened)) : std::nullopt;
 }
 
 Checkpoint read_checkpoint(const fs::path& path, std::optional<int> rank) {

@@ -15,7 +15,13 @@ struct OpenCheckpoint {
 
 /// The checkpoint that this task is to load, which must be of this form; null on a fresh start.
 /// The task's datasets go on from its positions.
-std::unique_ptr<OpenCheckpoint> open_for_task(SaveForm form);
+std::unique_ptr<OpenCheckpoint> open_for_task(SaveForm form, bool newest);
+
+/// Where this host has the files of a checkpoint in the folder form.
+std::filesystem::path fetch_files(const OpenCheckpoint& opened);
+
+/// What each rank kept of its generators and loaders. Empty if none did.
+std::vector<std::string> read_rank_states(OpenCheckpoint& opened);
 
 /// Finds a checkpoint outside a job, and warns on standard error of damaged ones that it passes.
 std::unique_ptr<OpenCheckpoint> open_at(const std::filesystem::path& path);

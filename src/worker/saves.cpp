@@ -6,30 +6,13 @@
 #include "checkpoint/format/image.hpp"
 #include "worker/datasets.hpp"
 #include "worker/session.hpp"
+#include "worker/stages.hpp"
 
 namespace oarlock::worker {
 namespace {
 
-// A bit for each family of forms.
-std::atomic<unsigned> forms_saved;
-std::atomic<unsigned> forms_loaded_first;
-
 std::atomic<int> unfinished_folders;
 std::atomic<int> framework_limit;
-
-unsigned bit_of(SaveForm form) { return 1U << static_cast<unsigned>(family_of(form)); }
-
-// A restart has one checkpoint, so one of the two loads would fail, perhaps days from now.
-void refuse_two_forms(SaveForm form) {
-  const unsigned wanted = forms_loaded_first;
-  if ((wanted & bit_of(form)) != 0 && (forms_saved & wanted & ~bit_of(form)) != 0) {
-    throw CheckpointError(
-        "this program loads and saves checkpoints in two forms, but a restart gets only the newest "
-        "checkpoint; save everything in one call, with oarlock.per_rank(value) for what differs "
-        "between ranks");
-  }
-  forms_saved |= bit_of(form);
-}
 
 void require_rank(const Session& session, const char* advice) {
   const Task& task = session.identity().task;
@@ -59,33 +42,33 @@ void write_contents(Session& session, const wire::SaveGranted& grant, const Cont
   buffer.touched = std::max(buffer.touched, layout.size());
 }
 
-wire::EndSave ending_of(int slot) {
-  return {.slot = slot, .datasets = data_positions(), .limit = framework_limit};
+wire::EndSave ending_of(int slot, Notes notes) {
+  return {.slot = slot, .datasets = data_positions(), .limit = framework_limit,
+          .stage = current_stage(), .rank_state = std::move(notes.rank_state), .told_scores = std::move(notes.scores)};
 }
 
 }  // namespace
 
-void note_load(SaveForm form) {
-  if (forms_saved == 0) forms_loaded_first |= bit_of(form);
-}
-
 void limit_checkpoints(int count) { framework_limit = count; }
 
-void save(SaveForm form, const std::function<std::optional<Contents>(int)>& describe) {
+void save(SaveForm form, const std::function<std::optional<Contents>(int)>& describe,
+ const std::function<Notes()>& take_notes) {
   Session& session = Session::current();
   if (form == SaveForm::shards) require_rank(session, "use checkpoint_dir(all_ranks=False)");
   std::optional<Contents> contents;
   std::optional<checkpoint::ImageLayout> layout;
+  Notes notes;
   try {
-    refuse_two_forms(form);
+    note_save(form);
     if (const int rank = session.identity().task.rank; rank >= 0) contents = describe(rank);
+    if (take_notes) notes = take_notes();
     if (contents) layout.emplace(contents->buffers, contents->documents);
   } catch (...) {
     session.ask<wire::Done>(wire::SkipSave{form, true});
     throw;
   }
   if (!contents) {
-    session.ask<wire::Done>(wire::SkipSave{form, false});
+    session.ask<wire::Done>(wire::SkipSave{form, false, current_stage(), std::move(notes.rank_state)});
     return;
   }
   if (!contents->documents.pieces.empty()) form = SaveForm::pieces;
@@ -96,7 +79,7 @@ void save(SaveForm form, const std::function<std::optional<Contents>(int)>& desc
     session.ask<wire::Done>(wire::EndSave{.slot = grant.slot, .keep = false});
     throw;
   }
-  wire::EndSave ending = ending_of(grant.slot);
+  wire::EndSave ending = ending_of(grant.slot, std::move(notes));
   ending.scores = std::move(contents->scores);
   ending.pickled = contents->pickled;
   session.ask<wire::Done>(ending);
@@ -108,7 +91,7 @@ FolderSave::FolderSave(bool all_ranks)
   if (all_ranks) require_rank(session, "pass all_ranks=False");
   const SaveForm form = all_ranks ? SaveForm::folder : SaveForm::lone_folder;
   try {
-    refuse_two_forms(form);
+    note_save(form);
   } catch (...) {
     session.ask<wire::Done>(wire::SkipSave{form, true});
     throw;
@@ -127,22 +110,22 @@ void FolderSave::check_files() const {
   }
 }
 
-void FolderSave::end() const {
+void FolderSave::end(Notes notes) const {
   try {
     check_files();
   } catch (...) {
     abandon();
     throw;
   }
-  Session::current().ask<wire::Done>(ending_of(slot_));
+  Session::current().ask<wire::Done>(ending_of(slot_, std::move(notes)));
 }
 
 void FolderSave::abandon() const {
   Session::current().ask<wire::Done>(wire::EndSave{.slot = slot_, .keep = false});
 }
 
-void FolderSave::end_unfinished() const {
-  wire::EndSave ending = ending_of(slot_);
+void FolderSave::end_unfinished(Notes notes) const {
+  wire::EndSave ending = ending_of(slot_, std::move(notes));
   ending.finished = false;
   Session::current().ask<wire::Done>(ending);
   ++unfinished_folders;

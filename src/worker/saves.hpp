@@ -21,9 +21,18 @@ struct Contents {
   std::function<void()> after_copies;
 };
 
+/// What any form of save keeps beside its contents.
+struct Notes {
+  /// The task's generators and loaders, as one line of text.
+  std::string rank_state;
+  /// With these, no reported number counts as a score.
+  std::optional<Scores> scores;
+};
+
 /// Saves a state or a shard. `describe` takes the rank, and gives nothing if that rank has no part.
 /// If it throws, the save is given up on every rank, so that later saves still line up.
-void save(SaveForm form, const std::function<std::optional<Contents>(int)>& describe);
+void save(SaveForm form, const std::function<std::optional<Contents>(int)>& describe,
+ const std::function<Notes()>& take_notes = {});
 
 /// A save in the folder form, from the start of its block.
 class FolderSave {
@@ -34,9 +43,9 @@ class FolderSave {
 
   /// One of these three ends the block, on the thread that began it. `end` throws, and keeps
   /// nothing, if the files cannot be whole.
-  void end() const;
+  void end(Notes notes = {}) const;
   void abandon() const;
-  void end_unfinished() const;
+  void end_unfinished(Notes notes) const;
   /// Follows `end_unfinished`, on any thread, once the files are written or cannot be.
   void finish(std::optional<std::string> failure) const;
 
@@ -53,8 +62,5 @@ void await_unfinished_folders();
 
 /// A framework's own limit on the checkpoints that are kept. It holds unless the job has one.
 void limit_checkpoints(int count);
-
-/// Tells the saves which form the program will ask for after a restart.
-void note_load(SaveForm form);
 
 }  // namespace oarlock::worker

@@ -5,6 +5,7 @@
 #include "oarlock/worker.hpp"
 #include "os/environment.hpp"
 #include "wire/reports.hpp"
+#include "worker/stages.hpp"
 
 namespace oarlock::worker {
 namespace {
@@ -108,7 +109,16 @@ void report(const Metrics& metrics) {
   Session& session = Session::current();
   std::string& record = session.report_draft;
   record.clear();
-  wire::append_report(record, std::chrono::system_clock::now(), metrics);
+  const auto now = std::chrono::system_clock::now();
+  if (const std::string stage = worker::current_stage(); stage.empty()) {
+    wire::append_report(record, now, metrics);
+  } else {
+    Metrics nested;
+    Value::Dict of_stage;
+    for (const auto& entry : metrics) (entry.first == "step" ? nested : of_stage).push_back(entry);
+    nested.emplace_back(stage, std::move(of_stage));
+    wire::append_report(record, now, nested);
+  }
   if (!session.mailbox().put(record)) {
     session.ask<wire::Done>(wire::Overflow{}, record);
   } else if (session.mailbox().needs_waking()) {

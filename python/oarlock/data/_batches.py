@@ -1,19 +1,19 @@
 """Gathers the rows of each batch into fresh arrays."""
 
-import inspect
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from oarlock import _core
-from oarlock.data._callers import Purpose, begin_training_pass, purpose_of
+from oarlock.data._passes import Reader, Reading, accelerates_loader
 from oarlock.data._table import Array, Column, Table
 
 Batch = TypeVar("Batch")
-# A cursor, and the epoch to read from it.
-Place = tuple[_core.Cursor, int]
+# A cursor, and the epoch to read from it unless that is its next.
+Place = tuple[_core.Cursor, int | None]
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ def _element(kind: str) -> str:
     return np.dtype(kind).str[1:]
 
 
-class Batches(Generic[Batch]):
+class Batches(Reader[Batch]):
     """Can be iterated again, and `len` is the number of batches in a whole epoch."""
 
     def __init__(
@@ -56,23 +56,35 @@ class Batches(Generic[Batch]):
 
     def __len__(self) -> int:
         cursor, epoch = self._find_place()
-        return cursor.count_batches(epoch, *self._batching)
+        return cursor.count_batches(cursor.epoch if epoch is None else epoch, *self._batching)
 
-    def __iter__(self) -> Iterator[Batch]:
-        return self.read_for(purpose_of(inspect.currentframe()))
+    def batches_left(self) -> int:
+        return self._find_place()[0].count_batches_left(*self._batching)
 
-    def read_for(self, purpose: Purpose) -> Iterator[Batch]:
-        cursor, _ = self._find_place()
-        if purpose is Purpose.GLANCE:
-            return self._read((cursor.rewound(), 0))
-        begin_training_pass(cursor, purpose)
-        return self._read(None)
+    def begin(self) -> Reading[Batch]:
+        _refuse_lossy_readers()
+        cursor, epoch = self._find_place()
+        return Reading(cursor, _core.Pass(cursor, *self._batching, epoch), self._read)
 
-    def _read(self, place: Place | None) -> Iterator[Batch]:
-        # A checkpoint may be loaded between `iter` and the first batch.
-        place = place or self._find_place()
-        current = _core.Pass(*place, *self._batching)
-        while count := current.advance():
+    def _read(self, reading: Reading[Batch]) -> Iterator[Batch]:
+        current = reading.current
+        while count := current.take():
             arrays = [np.empty((count, *shape), dtype) for shape, dtype in self._forms]
             self._records.gather(current, self._outputs, arrays)
             yield self._finish(arrays, current)
+
+
+def _refuse_lossy_readers() -> None:
+    data = sys.modules.get("torch.utils.data")
+    if data is None:
+        return
+    if data.get_worker_info() is not None:
+        raise ValueError(
+            "each of a DataLoader's workers would read all of this shard, and no checkpoint would "
+            "know how far; read it in the loop itself, or use oarlock.torch.prepare_data_loader"
+        )
+    if isinstance(getattr(accelerates_loader(), "dataset", None), data.IterableDataset):
+        raise ValueError(
+            "Accelerate would divide these rows again, and read ahead of the loop; leave this "
+            "loader out of prepare(), and move its batches to accelerator.device yourself"
+        )

@@ -9,6 +9,7 @@ from itertools import pairwise
 
 from oarlock import _core
 from oarlock.data._checks import seed_from, whole_number
+from oarlock.data._ranks import own_group
 from oarlock.data._sources import Source
 from oarlock.data.shard import DatasetShard
 
@@ -87,7 +88,8 @@ class Dataset:
         _core.world_size()
         table = self.source.open()
         selections = self._selections(table.rows)
-        cursor = _core.open_cursor(name, table.checksum, selections, self.epoch_seed, split, even)
+        group = own_group(split)
+        cursor = _core.open_cursor(name, table.checksum, selections, self.epoch_seed, split, even, group)
         return DatasetShard(table, cursor, selections[-1][1], self.epochs)
 
     def _then(self, start: _Cut, stop: _Cut, seed: int | None) -> "Dataset":

@@ -1,7 +1,5 @@
 """What a training loop reads its batches from."""
 
-import sys
-import threading
 from collections.abc import Iterable, Iterator
 from typing import Any, Unpack
 
@@ -9,7 +7,6 @@ import numpy as np
 
 from oarlock import _core
 from oarlock.data._batches import Batches, Layout, Place
-from oarlock.data._callers import Purpose, purpose_of
 from oarlock.data._checks import LARGEST_BATCH, column_list, require_columns, whole_number
 from oarlock.data._table import Array, Table
 from oarlock.data._tensors import Assembler, TensorColumns, plan_groups
@@ -78,6 +75,8 @@ class _Reader:
         """A `tf.data.Dataset` shaped as for `to_torch`, of features alone if there is no label."""
         import tensorflow as tf
 
+        from oarlock.data._tf_data import dataset_of
+
         groups = plan_groups(self._table, columns)
         assembler = Assembler(groups, np)
 
@@ -95,25 +94,10 @@ class _Reader:
             tf.TensorSpec((None, *group.shape), kind)
             for group, kind in zip(groups, assembler.types, strict=True)
         ]
-        options = tf.data.Options()
-        # The rows are already divided, and a batch that was fetched early would count as read.
-        options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
-        options.experimental_optimization.inject_prefetch = False
-        reader, purpose = threading.get_ident(), Purpose.GLANCE
-
-        def read() -> Iterator[Any]:
-            # TensorFlow calls this on a thread of its own. The reader waits for the first pass of
-            # training, but may be evaluating other data when `prefetch` begins a later one.
-            nonlocal purpose
-            if purpose is Purpose.GLANCE:
-                purpose = purpose_of(sys._current_frames().get(reader))
-            return batches.read_for(purpose)
-
-        dataset = tf.data.Dataset.from_generator(read, output_signature=unless_alone(specs))
-        return dataset.with_options(options)
+        return dataset_of(batches, unless_alone(specs))
 
     def _place(self) -> Place:
-        return self._cursor, self._cursor.epoch
+        return self._cursor, None
 
 
 class Epoch(_Reader):
@@ -131,12 +115,11 @@ class Epoch(_Reader):
         return self._number
 
     def _place(self) -> Place:
-        is_current = self.epoch == self._cursor.epoch
-        return self._cursor if is_current else self._cursor.branch(self.epoch), self.epoch
+        return self._cursor, self.epoch
 
 
 class DatasetShard(_Reader):
-    """This task's share of a dataset. Each full pass over its batches is one epoch."""
+    """This task's share of a dataset. Each pass over its batches is one epoch."""
 
     def __init__(self, table: Table, cursor: _core.Cursor, rows: int, epochs: int | None) -> None:
         super().__init__(table, cursor)

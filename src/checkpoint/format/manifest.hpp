@@ -9,6 +9,8 @@ namespace oarlock::checkpoint {
 /// The version of a checkpoint's layout and of every file in it; see docs/formats.md.
 constexpr int checkpoint_format = 2;
 constexpr const char* manifest_name = "manifest.json";
+/// A line for each rank, which is empty if that rank kept no generators.
+constexpr const char* rank_states_name = "ranks.jsonl";
 
 /// An empty file beside the manifest of a checkpoint that others may have written: it came from
 /// remote storage, or was in a --checkpoint-dir before the job was.

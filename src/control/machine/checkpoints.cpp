@@ -7,23 +7,6 @@ namespace {
 
 constexpr Seconds full_disk_horizon{48 * 3600};
 
-/// A loop that saves and then reports gives each score to the checkpoint after the one that earned
-/// it, and its calls are those of a loop that saves once before it trains. So both are kept, and so
-/// is the last of each earlier attempt, whose score never came.
-void keep_those_scored_late(std::set<int64_t>& kept, const Run& run, int attempt) {
-  const Best& best = run.spec.retention.best.value();
-  const auto ranked = rank_checkpoints(run.checkpoints, best);
-  for (const auto* scored : std::span(ranked).first(std::min<size_t>(best.count, ranked.size()))) {
-    kept.insert(scored->info.number - 1);
-  }
-  std::map<int, int64_t> last_of_attempt;
-  for (const auto& checkpoint : run.checkpoints) {
-    last_of_attempt[checkpoint.info.save.attempt] = checkpoint.info.number;
-  }
-  last_of_attempt.erase(attempt);
-  for (const auto& [earlier, number] : last_of_attempt) kept.insert(number);
-}
-
 }  // namespace
 
 void Transition::choose_checkpoint() {
@@ -55,6 +38,7 @@ void Transition::on(CheckpointFound& found) {
   run.checkpoints = std::move(choice.checkpoints);
   run.next_checkpoint = std::max(run.next_checkpoint, choice.next_number);
   run.start = std::move(choice.chosen);
+  if (choice.given) run.given = std::move(choice.given);
   if (!has_every_host()) return proceed();
   if (run.start && run.restarts == 0) {
     announce("resuming", "starting from " + run.start->path, true);
@@ -64,26 +48,59 @@ void Transition::on(CheckpointFound& found) {
   if (run.restarts == 0) prune();
 }
 
+// A loop that saves at the top of each epoch begins every attempt by saving what it has loaded.
+bool Transition::repeats_start(const PendingSave& save) const {
+  const Run& run = state_.run;
+  if (run.checkpoints.empty()) return false;
+  const CheckpointInfo& before = run.checkpoints.back().info;
+  const CheckpointInfo& now = save.info;
+  const bool has_same_step = before.scores.contains("step") && now.scores.contains("step") &&
+                             before.scores.at("step") == now.scores.at("step");
+  const bool has_same_contents = !save.contents.empty() && save.contents == run.newest_contents;
+  return before.save.attempt != now.save.attempt && before.stage == now.stage &&
+         (has_same_contents || (has_same_step && before.step == now.step)) &&
+         before.datasets == now.datasets;
+}
+
+void Transition::warn_of_scores(const CheckpointInfo& info) {
+  Run& run = state_.run;
+  const auto& best = run.spec.retention.best;
+  if (!best) return;
+  const std::string remedy = is_folder(info.save.form)
+                                 ? fmt::format("checkpoint_dir(scores={{'{}': ...}})", best->metric)
+                                 : fmt::format("save_checkpoint({}=..., ...)", best->metric);
+  if (!info.scores.contains(best->metric) && !std::exchange(run.warned_of_score, true)) {
+    announce("no_score",
+             fmt::format("checkpoint {} cannot be ranked: it saved no number named '{}', and "
+                         "none was reported since the save before",
+                         info.number, best->metric),
+             true);
+  }
+  if (std::ranges::count(info.doubtful_scores, best->metric) > 0 &&
+      !std::exchange(run.warned_of_order, true)) {
+    announce("doubtful_score",
+             fmt::format("'{}' was first reported after a save, so each number may belong to the "
+                         "checkpoint before it or the one after; none will be deleted or named "
+                         "the best. Give the score in the save: {}",
+                         best->metric, remedy),
+             true);
+  }
+}
+
 void Transition::add_checkpoint(const PendingSave& save, const Committed& committed) {
   Saves& saves = attempt_.saves;
   Run& run = state_.run;
-  run.checkpoints.push_back({committed.path, save.info});
-  run.restarts_without_checkpoint = 0;
   const auto& best = run.spec.retention.best;
-  const bool is_scored = best && save.info.scores.contains(best->metric);
-  if (saves.last_committed == 0) saves.scores_come_first = is_scored;
-  saves.last_committed = std::max(saves.last_committed, save.order);
-  if (best && !is_scored && !std::exchange(run.warned_of_score, true)) {
-    announce("no_score",
-             fmt::format("checkpoint {} cannot be ranked: it saved no number named '{}', and "
-                         "none was reported since the save before{}",
-                         save.info.number, best->metric,
-                         saves.scores_come_first
-                             ? ""
-                             : ". A number that is reported later may be this checkpoint's or "
-                               "the next one's, so the best is kept with the one before it"),
-             true);
+  if (!repeats_start(save)) {
+    run.restarts_without_checkpoint = 0;
+  } else if (const CheckpointInfo& before = run.checkpoints.back().info;
+             save.contents == run.newest_contents && !(best && before.scores.contains(best->metric))) {
+    run.repeated.insert(before.number);
   }
+  run.newest_contents = save.contents;
+  run.checkpoints.push_back({committed.path, save.info});
+  saves.last_committed = std::max(saves.last_committed, save.order);
+  warn_of_scores(save.info);
   prune();
   actions_.emplace_back(ShowCheckpoint{run.checkpoints.back()});
   warn_of_full_disk(committed);
@@ -126,18 +143,29 @@ void Transition::warn_of_full_disk(const Committed& committed) {
 
 void Transition::prune() {
   Run& run = state_.run;
-  if (!run.spec.retention.last && !run.spec.retention.best) return;
-  auto kept = retained(run.checkpoints, run.spec.retention);
-  if (run.spec.retention.best && !attempt_.saves.scores_come_first) {
-    keep_those_scored_late(kept, run, attempt_.record.number);
+  const Retention& retention = run.spec.retention;
+  if (retention.last.value_or(retention.best ? 1 : INT32_MAX) == INT32_MAX) return;
+  std::vector<CheckpointRef> distinct;
+  if (!run.repeated.empty()) {
+    std::ranges::copy_if(run.checkpoints, std::back_inserter(distinct), [&](const auto& one) {
+      return !run.repeated.contains(one.info.number);
+    });
   }
+  auto kept = retained(run.repeated.empty() ? run.checkpoints : distinct, run.spec.retention);
   if (!attempt_.record.ended) {
     // A slow rank may be about to load it.
-    if (run.start && run.start->own) kept.insert(run.start->info.number);
+    std::map<std::string_view, int64_t> starts;
+    for (const auto& one : run.checkpoints) {
+      if (run.start && run.start->own && one.info.number <= run.start->info.number) {
+        starts[one.info.stage] = one.info.number;
+      }
+    }
+    for (const auto& [stage, number] : starts) kept.insert(number);
     for (const auto& [task, number] : attempt_.saves.in_use) kept.insert(number);
   }
   std::erase_if(run.checkpoints, [&](const CheckpointRef& checkpoint) {
     if (kept.contains(checkpoint.info.number)) return false;
+    run.repeated.erase(checkpoint.info.number);
     actions_.emplace_back(Prune{checkpoints_folder(run.spec), checkpoint.info.number});
     return true;
   });

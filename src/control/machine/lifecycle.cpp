@@ -112,6 +112,7 @@ void Transition::end_attempt_if_clear() {
     attempt_.rounds.stop_waiting();
     deliver_rounds();
   }
+  commit_written_saves(true);
   state_.phase = Settling{cause};
   end_attempt_if_settled();
 }

@@ -1,3 +1,5 @@
+#include <ranges>
+
 #include "control/machine/save_rules.hpp"
 #include "control/machine/transition.hpp"
 
@@ -8,11 +10,9 @@ void Transition::hear(const CheckpointWanted& wanted) {
   Saves& saves = attempt_.saves;
   const bool is_ranked = wanted.task < state_.placement.world_size;
   const auto own = saves.last_of_task.find(wanted.task);
-  Waiter waiter{agent_of(wanted.task),
-                wanted,
-                {},
-                !is_ranked || wanted.only_wait || own != saves.last_of_task.end()};
-  if (own != saves.last_of_task.end()) {
+  const bool has_saved = own != saves.last_of_task.end() && saves.stage_of_task[wanted.task] == wanted.stage;
+  Waiter waiter{agent_of(wanted.task), wanted, {}, !is_ranked || wanted.only_wait || wanted.newest || has_saved};
+  if (own != saves.last_of_task.end() && waiter.wants_newest) {
     waiter.saves = {own->second};
   } else if (waiter.wants_newest) {
     for (const auto& [id, save] : saves.pending) {
@@ -25,12 +25,28 @@ void Transition::hear(const CheckpointWanted& wanted) {
   if (waiter.wants_newest && (is_ranked || wanted.only_wait)) persist_for(waiter);
   Run& run = state_.run;
   run.loads_checkpoints |= is_ranked && !wanted.only_wait;
-  if (!waiter.wants_newest && run.start && !attempt_.record.resumed_at) {
-    attempt_.record.resumed_at = run.start->info.step;
-    actions_.emplace_back(ResumeReports{run.start->info.step});
+  if (const auto start = start_of_stage(wanted.stage);
+      start && is_ranked && !wanted.only_wait && !has_saved &&
+      saves.resumed_stages.insert(wanted.stage).second) {
+    // The reports of every stage stand up to the newest checkpoint of any.
+    attempt_.record.resumed_at = run.start.value().info.step;
+    actions_.emplace_back(ResumeReports{start->info.step});
     actions_.emplace_back(SaveAttempt{attempt_.record});
   }
   if (!answer(waiter)) saves.waiters.push_back(std::move(waiter));
+}
+
+std::optional<CheckpointRef> Transition::start_of_stage(const std::string& stage) const {
+  const Run& run = state_.run;
+  if (!run.start) return std::nullopt;
+  if (run.start->own && run.start->info.stage == stage) return run.start;
+  for (const auto& one : std::views::reverse(run.checkpoints)) {
+    if (run.start->own && one.info.number < run.start->info.number && one.info.stage == stage) {
+      return one;
+    }
+  }
+  const auto& given = run.start->own ? run.given : run.start;
+  return given && (stage.empty() || stage == given->info.stage) ? given : std::nullopt;
 }
 
 void Transition::answer_waiters() {
@@ -50,8 +66,13 @@ bool Transition::answer(const Waiter& waiter) {
     if (!absent) return false;
     given.failure = lacks_part(id, state_.placement.tasks[*absent]);
   }
-  given.checkpoint =
-      waiter.wants_newest && !run.checkpoints.empty() ? run.checkpoints.back() : run.start;
+  const CheckpointWanted& wanted = waiter.wanted;
+  const bool takes_any_stage =
+      wanted.only_wait || (wanted.task >= state_.placement.world_size && wanted.stage.empty());
+  const auto newest = std::find_if(run.checkpoints.rbegin(), run.checkpoints.rend(), [&](const auto& one) {
+    return takes_any_stage || one.info.stage == wanted.stage;
+  });
+  given.checkpoint = waiter.wants_newest && newest != run.checkpoints.rend() ? *newest : start_of_stage(wanted.stage);
   if (given.checkpoint && given.checkpoint->own && !waiter.wanted.only_wait) {
     saves.in_use[waiter.wanted.task] = given.checkpoint->info.number;
   }
@@ -70,6 +91,7 @@ void Transition::note_rank_at_rest(int task) {
     save.absent.insert(task);
   }
   if (is_news) answer_waiters();
+  commit_written_saves();
   if (task == 0 && attempt_.tasks[0].finished && state_.run.spec.until == Until::lead &&
       attempt_.saves.awaits_parts(state_.placement.world_size)) {
     attempt_.saves.parts_due = now_ + state_.job.spec.grace;

@@ -38,7 +38,8 @@ std::optional<Time> next_deadline(const State& state) {
           },
           [](const Settling&) { return Deadline(); }, [](const Ended&) { return Deadline(); }},
       state.phase);
-  return attempt.examination ? earliest({of_phase, attempt.examination->deadline}) : of_phase;
+  return earliest({of_phase, attempt.saves.late_ranks_due,
+ attempt.examination ? Deadline(attempt.examination->deadline) : Deadline()});
 }
 
 std::string_view phase_name(const State& state) {
@@ -214,6 +215,7 @@ void Transition::on(Tick& /*tick*/) {
   const auto passed = [&](std::optional<Time>& time) {
     return time && *time <= now_ && std::exchange(time, std::nullopt);
   };
+  if (passed(attempt_.saves.late_ranks_due)) commit_written_saves();
   if (passed(attempt_.kill_services_at)) kill_services();
   if (attempt_.examination && attempt_.examination->deadline <= now_) end_examination();
   if (in<Training>() != nullptr) {

@@ -89,6 +89,7 @@ struct Commit {
   std::string mirror;
   CheckpointInfo info;
   std::map<int, WrittenPart> parts;
+  std::vector<std::string> rank_states;
 };
 struct Discard {
   std::string folder;

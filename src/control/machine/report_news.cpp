@@ -7,6 +7,12 @@ void Transition::on(Reported& reported) {
   note_sign_of_life();
   if (reported.task >= state_.placement.world_size) return;
   for (const auto& report : reported.reports) attempt_.pace.add(reported.task, report.time);
+  if (const auto& best = state_.run.spec.retention.best) {
+    for (const auto& report : reported.reports) {
+      attempt_.saves.scores.add(reported.task, report, best->metric);
+    }
+    commit_written_saves();
+  }
   if (attempt_.pace.is_worth_a_look(now_)) update_straggler();
   if (const auto failed_at = std::exchange(attempt_.recovering_since, std::nullopt)) {
     announce("recovered",

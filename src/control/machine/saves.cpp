@@ -36,19 +36,11 @@ void Transition::hear(const SaveMade& made) {
   Saves& saves = attempt_.saves;
   const Placement& placement = state_.placement;
   if (made.save.attempt != attempt_.record.number) return;
-  int64_t step = made.step;
-  // A loop that reports once for each save, and goes on by saving, makes its report after the save.
-  // The one that followed the checkpoint is then not made again, and must not be superseded.
-  if (auto& resumed_at = attempt_.record.resumed_at;
-      saves.last_of_task.empty() && made.task < placement.world_size && resumed_at == step &&
-      state_.run.start && step + 1 == state_.run.start->info.number) {
-    resumed_at = ++step;
-    actions_.emplace_back(ResumeReports{step});
-    actions_.emplace_back(SaveAttempt{attempt_.record});
-  }
   const auto [last, is_first] = saves.last_of_task.try_emplace(made.task, made.save);
   if (!is_first && last->second == made.save) return;
   last->second = made.save;
+  if (made.contribution != Contribution::abandoned) saves.stage_of_task[made.task] = made.stage;
+  note_call(made);
   if (made.save.form != SaveForm::lone_folder) note_save_for_rounds(made.task);
   if (RunSpec& run = state_.run.spec;
       made.limit > 0 && !run.retention.last && !run.retention.best) {
@@ -61,8 +53,9 @@ void Transition::hear(const SaveMade& made) {
     release(made.save, made.task);
   } else if (has_part_in(made.task, made.save, placement)) {
     saves.lead_saved_state |= family_of(made.save.form) == SaveForm::state;
-    add_part(made, step);
+    add_part(made);
   }
+  commit_written_saves();
   review_missing_parts();
   if (saves.parts_due) check_progress();
 }
@@ -87,7 +80,7 @@ void Transition::note_call_without_pieces(const SaveMade& made) {
   close_save(with_pieces);
 }
 
-void Transition::add_part(const SaveMade& made, int64_t step) {
+void Transition::add_part(const SaveMade& made) {
   Saves& saves = attempt_.saves;
   const Placement& placement = state_.placement;
   const SaveId& id = made.save;
@@ -107,7 +100,9 @@ void Transition::add_part(const SaveMade& made, int64_t step) {
   if (!save.made.insert(made.task).second) return;
   save.absent.erase(made.task);
   if (made.task == *save.made.begin()) {
-    save.info.step = step;
+    save.info.step = made.step;
+    save.info.stage = made.stage;
+    save.has_told_scores = made.told_scores.has_value();
     save.info.scores = made.scores;
   }
   for (const auto& [name, position] : made.datasets) {
@@ -157,14 +152,21 @@ void Transition::hear(const PartWritten& written) {
 
 void Transition::settle_part(const SaveId& id, int task) {
   Saves& saves = attempt_.saves;
-  const RunSpec& run = state_.run.spec;
   PendingSave& save = saves.pending.at(id);
   save.settled.insert(task);
   if (save.settled.size() < parts_of(id, state_.placement)) return;
-  const bool is_overtaken = is_kept_in_memory(id, run) && save.order < saves.last_numbered;
-  if (save.abandoned || save.failure || is_overtaken) return close_save(id);
-  saves.last_numbered = std::max(saves.last_numbered, save.order);
+  if (save.abandoned || save.failure) return close_save(id);
   save.deferred = false;
+  saves.written.emplace_back(id, now_);
+  commit_written_saves();
+}
+
+void Transition::commit(const SaveId& id) {
+  Saves& saves = attempt_.saves;
+  const RunSpec& run = state_.run.spec;
+  PendingSave& save = saves.pending.at(id);
+  if (is_kept_in_memory(id, run) && save.order < saves.last_numbered) return close_save(id);
+  saves.last_numbered = std::max(saves.last_numbered, save.order);
   save.committing = true;
   save.info.job = state_.job.spec.name;
   save.info.number = state_.run.next_checkpoint++;
@@ -174,8 +176,24 @@ void Transition::settle_part(const SaveId& id, int task) {
   if (state_.job.spec.owned) {
     save.info.scores.emplace("_timestamp", now_.time_since_epoch().count());
   }
-  actions_.emplace_back(
-      Commit{checkpoints_folder(run), mirror_url(run), save.info, std::move(save.parts)});
+  const auto& earlier = state_.run.checkpoints;
+  state_.run.has_stages |=
+      !save.info.stage.empty() || (!earlier.empty() && earlier.back().info.run_has_stages);
+  save.info.run_has_stages = state_.run.has_stages;
+  auto& calls = saves.calls[id];
+  saves.scores.score(save.info, calls, save.has_told_scores, run.retention.best);
+  std::vector<std::string> rank_states;
+  for (auto& [task, call] : calls) {
+    if (task >= save.info.world_size || call.rank_state.empty()) continue;
+    rank_states.resize(save.info.world_size);
+    rank_states[task] = std::move(call.rank_state);
+  }
+  save.info.has_rank_states = !rank_states.empty();
+  for (const auto& [task, part] : save.parts) {
+    for (const auto& file : part.files) save.contents += file.xxh3;
+  }
+  actions_.emplace_back(Commit{checkpoints_folder(run), mirror_url(run), save.info,
+                               std::move(save.parts), std::move(rank_states)});
 }
 
 void Transition::on(CommitEnded& ended) {
@@ -192,6 +210,7 @@ void Transition::close_save(SaveId id) {
   const std::string folder = checkpoints_folder(state_.run.spec);
   const PendingSave save = std::move(saves.pending.extract(id).mapped());
   saves.closed.insert(id);
+  saves.calls.erase(id);
   if (save.failure || !save.committing) {
     saves.dropped.insert(id);
     if (is_folder(id.form) || !save.settled.empty()) actions_.emplace_back(Discard{folder, id});

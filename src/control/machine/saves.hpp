@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "control/machine/reported_scores.hpp"
 #include "model/messages.hpp"
 
 namespace oarlock::control {
@@ -23,6 +24,9 @@ struct PendingSave {
   /// Under --persist-every, its agents have not been told to write it.
   bool deferred = false;
   bool committing = false;
+  bool has_told_scores = false;
+  /// The checksums of its files.
+  std::string contents;
   std::optional<std::string> failure;
 };
 
@@ -89,8 +93,18 @@ struct Saves {
   /// Under --persist-every, when the next save is to be written, and whether one is waiting for it.
   std::optional<Time> next_persist;
   std::optional<Time> persist_due;
-  /// The attempt's first checkpoint had a score, so each is known to carry its own.
-  bool scores_come_first = false;
+  /// By task, for each save that is not closed. They may come before the save is pending.
+  std::map<SaveId, std::map<int, SaveCall>> calls;
+  /// Saves whose parts are all written, and since when, in the order of their commits.
+  std::deque<std::pair<SaveId, Time>> written;
+  std::optional<Time> late_ranks_due;
+  /// Each rank's last call of save_checkpoint(), and the last for which some rank never came.
+  std::map<int, int64_t> last_state_call;
+  int64_t last_call_missed = 0;
+  ReportedScores scores;
+  /// The stage of each task's last save, and the stages whose checkpoints have been loaded.
+  std::map<int, std::string> stage_of_task;
+  std::set<std::string> resumed_stages;
   bool lead_saved_state = false;
   /// The first task besides rank 0 to call save_checkpoint, and when.
   std::optional<std::pair<int, Time>> other_saver;

@@ -6,12 +6,14 @@ void Transition::hear(const ShareTaken& taken) {
   const auto [entry, is_first] =
       attempt_.readers.try_emplace(taken.dataset, Readers{{}, taken.fingerprint, taken.task});
   Readers& readers = entry->second;
+  readers.is_sample = taken.is_sample;
   const bool is_new_reader = readers.ranks.insert(taken.task).second;
   if (is_new_reader && taken.fingerprint != readers.fingerprint) {
     fail_for_share(
         taken.task,
         fmt::format("found other rows in dataset '{}', or another order, than {} did, so their "
-                    "shares would not add up; give every rank the same data and seed",
+                    "shares would not add up; give every rank the same data and seed, or pass "
+ "split=False if each has its own rows already",
                     taken.dataset, state_.placement.tasks[readers.first].name));
   }
   if (!taken.start.empty() && !readers.start) readers.start = {taken.start, taken.task};
@@ -31,7 +33,7 @@ void Transition::hear(const ShareTaken& taken) {
 
 void Transition::require_shares(int task) {
   for (const auto& [name, readers] : attempt_.readers) {
-    if (readers.ranks.contains(task)) continue;
+    if (readers.ranks.contains(task) || readers.is_sample) continue;
     fail_for_share(
         task,
         fmt::format("never asked for its share of dataset '{}', which {} reads, so those rows "

@@ -29,6 +29,7 @@ struct Readers {
   int first = 0;
   /// Where the first to take a batch began, and who that was.
   std::optional<std::pair<std::string, int>> start;
+  bool is_sample = false;
 };
 
 /// Tasks have been asked for their stacks.
@@ -154,6 +155,14 @@ struct Run {
   bool active = false;
   int restarts = 0;
   int restarts_without_checkpoint = 0;
+  /// The checksums of the newest checkpoint's files, if this controller committed it.
+  std::string newest_contents;
+  /// Checkpoints that a restart has saved again, and which no longer count towards --keep.
+  std::set<int64_t> repeated;
+  /// From --from-checkpoint.
+  std::optional<CheckpointRef> given;
+  bool has_stages = false;
+  bool warned_of_order = false;
   /// Set once the user has asked to stop.
   std::optional<int> cancel_code;
   bool preempted = false;

@@ -75,7 +75,16 @@ class Transition {
   void hear(const SaveMade& made);
   void hear(const PartWritten& written);
   void note_call_without_pieces(const SaveMade& made);
-  void add_part(const SaveMade& made, int64_t step);
+  void add_part(const SaveMade& made);
+  void commit(const SaveId& id);
+  void note_call(const SaveMade& made);
+  /// How long a save that is written may wait for other ranks to make the call.
+  Seconds patience_for(const SaveId& id, const PendingSave& save) const;
+  void commit_written_saves(bool without_waiting = false);
+  /// What this attempt starts the stage from.
+  std::optional<CheckpointRef> start_of_stage(const std::string& stage) const;
+  bool repeats_start(const PendingSave& save) const;
+  void warn_of_scores(const CheckpointInfo& info);
   void settle_part(const SaveId& id, int task);
   /// Takes a copy, since the save that holds the id is removed.
   void close_save(SaveId id);

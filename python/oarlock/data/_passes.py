@@ -1,0 +1,177 @@
+"""What every resumable reader shares: a pass, and the count of the batches that reach the loop."""
+
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Generic, Self, TypeVar
+
+from oarlock import _core, _rank_state
+
+Batch = TypeVar("Batch")
+Other = TypeVar("Other")
+
+_open: "weakref.WeakSet[Reading[Any]]" = weakref.WeakSet()
+
+
+class Reading(Generic[Batch]):
+    """Takes batches from a pass. None counts as read until `deliver` is called for it.
+
+    Each iteration gives what is left of one epoch.
+    """
+
+    def __init__(
+        self,
+        cursor: _core.Cursor,
+        current: _core.Pass,
+        read: "Callable[[Reading[Batch]], Iterator[Batch]]",
+    ) -> None:
+        self.cursor = cursor
+        self.current = current
+        self._read = read
+        # Whether batches may be taken before the loop has had the last.
+        self.is_ahead = False
+        # Why a save could not know which batches the loop has had.
+        self.doubt: str | None = None
+        # Where the loop runs.
+        self.thread: threading.Thread | None = None
+        _open.add(self)
+
+    def __iter__(self) -> Iterator[Batch]:
+        return self._read(self)
+
+    def deliver(self) -> None:
+        self.current.deliver()
+
+    def take_notes(self, notes: dict[str, Any]) -> None:
+        """Adds what a restart needs besides the cursor's position."""
+
+    def close(self) -> None:
+        _open.discard(self)
+        self.current.close()
+
+
+class Delivery(Generic[Batch]):
+    """The loop's iterator. It is no generator, so that a loop may go on after a batch raises."""
+
+    def __init__(self, reading: Reading[Batch], owner: Any, is_loops_own: bool = True) -> None:
+        self._reading = reading
+        self._is_loops_own = is_loops_own
+        self._owner = owner
+        # A checkpoint may still be loaded between `iter` and the first batch.
+        self._iterator: Iterator[Batch] | None = None
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __len__(self) -> int:
+        return len(self._owner)
+
+    def __next__(self) -> Batch:
+        if self._iterator is None:
+            return self._first()
+        try:
+            batch = next(self._iterator)
+        except StopIteration:
+            self._end()
+            raise
+        except Exception:
+            self._reading.deliver()
+            raise
+        self._reading.deliver()
+        return batch
+
+    def __del__(self) -> None:
+        # A prefetcher's thread may keep the reading alive.
+        self._reading.close()
+
+    def _first(self) -> Batch:
+        reading = self._reading
+        if self._is_loops_own:
+            reading.thread = threading.current_thread()
+        self._iterator = iter(reading)
+        if reading.current.ahead.rows > 0 and reading.current.may_be_peek:
+            # An epoch that was saved at its last batch has none left for the peek.
+            self._iterator = _first_that_has_any(self._iterator, reading)
+        return next(self)
+
+    def _end(self) -> None:
+        self._iterator = iter(())
+        self._reading.current.deliver_rest()
+        self._reading.close()
+
+
+def _first_that_has_any(iterator: Iterator[Batch], again: Iterable[Batch]) -> Iterator[Batch]:
+    for batch in iterator:
+        yield batch
+        yield from iterator
+        return
+    yield from again
+
+
+class Reader(Generic[Batch]):
+    """Batches that can be iterated again. Only a resume begins part-way through them."""
+
+    def begin(self) -> Reading[Batch]:
+        raise NotImplementedError
+
+    def batches_left(self) -> int | None:
+        """What the next pass will give, if that is known."""
+        return None
+
+    def __iter__(self) -> Iterator[Batch]:
+        return Delivery(self.begin(), self)
+
+    def through(self, prefetch: Callable[[Iterable[Batch]], Iterable[Other]]) -> "Reader[Other]":
+        """Reads through something that takes batches ahead of the loop, and gives one for each.
+
+        `prefetch` is called with the batches of each pass. Only what it hands on counts as read.
+        """
+        return _Prefetched(self, prefetch)
+
+
+class _Prefetched(Reader[Other]):
+    def __init__(self, source: Any, prefetch: Callable[[Iterable[Any]], Iterable[Other]]) -> None:
+        self._source = source
+        self._prefetch = prefetch
+
+    def __len__(self) -> int:
+        return len(self._source)
+
+    def begin(self) -> Reading[Other]:
+        reading: Reading[Other] = self._source.begin()
+        reading.is_ahead = True
+        read, prefetch = reading._read, self._prefetch
+        reading._read = lambda own: iter(prefetch(_Again(read, own)))
+        return reading
+
+
+class _Again:
+    def __init__(self, read: Callable[[Any], Iterator[Any]], reading: Reading[Any]) -> None:
+        self._read = read
+        self._reading = reading
+
+    def __iter__(self) -> Iterator[Any]:
+        return self._read(self._reading)
+
+
+def accelerates_loader() -> Any:
+    """The loader that Accelerate is iterating, or None."""
+    state = sys.modules.get("accelerate.state")
+    return state.GradientState().active_dataloader if state else None
+
+
+def _take_notes(notes: dict[str, Any]) -> None:
+    here = threading.current_thread()
+    for reading in list(_open):
+        if reading.thread not in (None, here, threading.main_thread()):
+            raise _core.CheckpointError(
+                "another thread is taking batches, so a restart would skip those that it holds; "
+                "read with `for batch in batches.through(prefetcher)`"
+            )
+        if reading.doubt:
+            raise _core.CheckpointError(reading.doubt)
+        reading.take_notes(notes)
+
+
+_rank_state.note_takers.append(_take_notes)
