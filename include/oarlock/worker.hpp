@@ -47,7 +47,8 @@ std::optional<std::filesystem::path> wait_for_checkpoint();
 std::optional<Checkpoint> load_checkpoint(bool newest = false);
 /// This rank's part, unless another is named. Throws if none is named and the number of ranks has
 /// changed.
-std::optional<Checkpoint> load_checkpoint_shard(std::optional<int> rank = std::nullopt, bool newest = false);
+std::optional<Checkpoint> load_checkpoint_shard(std::optional<int> rank = std::nullopt,
+                                                bool newest = false);
 /// A folder with every rank's files, for reading only.
 std::optional<std::filesystem::path> load_checkpoint_dir(bool newest = false);
 

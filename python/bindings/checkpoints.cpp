@@ -31,13 +31,16 @@ nb::object load(SaveForm form, bool newest, Read read) {
 void save_state(SaveForm form, const nb::kwargs& state) {
   EncodedState encoded;
   without_gil([&] {
-    worker::save(form, [&](int rank) {
-      const nb::gil_scoped_acquire gil;
-      return encoded.encode(state, form, rank);
-    }, [] {
-      const nb::gil_scoped_acquire gil;
-      return worker::Notes{nb::cast<std::string>(rank_state_module().attr("capture")())};
-    });
+    worker::save(
+        form,
+        [&](int rank) {
+          const nb::gil_scoped_acquire gil;
+          return encoded.encode(state, form, rank);
+        },
+        [] {
+          const nb::gil_scoped_acquire gil;
+          return worker::Notes{nb::cast<std::string>(rank_state_module().attr("capture")())};
+        });
   });
 }
 
@@ -135,7 +138,8 @@ void init_checkpoints(nb::module_& module) {
   module.def(
       "wait_for_checkpoint", wait_for_save,
       "Waits until this task's last save is on disk, and returns the newest checkpoint's folder.");
-  module.def("load_checkpoint", load_state, nb::kw_only(), "into"_a = nb::none(), "trust"_a = false, "newest"_a = false,
+  module.def("load_checkpoint", load_state, nb::kw_only(), "into"_a = nb::none(), "trust"_a = false,
+             "newest"_a = false,
              "The state to go on from, or None on a fresh start. The modules, optimizers and "
              "tensors in `into` are filled in place from the values of the same keys.");
   module.def("load_checkpoint_shard", load_shard, "rank"_a = nb::none(), nb::kw_only(),
@@ -154,14 +158,25 @@ void init_checkpoints(nb::module_& module) {
   nb::class_<worker::FolderSave>(module, "FolderSave")
       .def(nb::init<bool>(), WithoutGil())
       .def_prop_ro("path", &worker::FolderSave::path)
-      .def("end", [](const worker::FolderSave& self, std::string rank_state, std::optional<Scores> scores) { self.end({std::move(rank_state), std::move(scores)}); }, WithoutGil())
+      .def(
+          "end",
+          [](const worker::FolderSave& self, std::string rank_state, std::optional<Scores> scores) {
+            self.end({std::move(rank_state), std::move(scores)});
+          },
+          WithoutGil())
       .def("abandon", &worker::FolderSave::abandon, WithoutGil())
-      .def("end_unfinished", [](const worker::FolderSave& self, std::string rank_state, std::optional<Scores> scores) { self.end_unfinished({std::move(rank_state), std::move(scores)}); }, WithoutGil())
+      .def(
+          "end_unfinished",
+          [](const worker::FolderSave& self, std::string rank_state, std::optional<Scores> scores) {
+            self.end_unfinished({std::move(rank_state), std::move(scores)});
+          },
+          WithoutGil())
       .def("finish", &worker::FolderSave::finish, "failure"_a.none(), WithoutGil());
   module.def("enter_stage", worker::enter_stage);
   module.def("leave_stage", worker::leave_stage);
   module.def("current_stage", worker::current_stage);
   module.def("limit_checkpoints", worker::limit_checkpoints);
+  module.def("keep_number_of_ranks", worker::keep_number_of_ranks);
   module.def("write_checkpoint", write_checkpoint);
   module.def(
       "remove_checkpoint",

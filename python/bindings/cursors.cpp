@@ -42,13 +42,13 @@ void bind_cursor(nb::module_& module) {
       .def("count_batches_left", [](const Cursor& self, uint64_t size, bool drop_last) {
         return self.count_batches_left({size, drop_last});
       });
-  module.def("open_cursor", [](const std::string& name, const std::string& contents,
-                               const Selections& selections, std::optional<uint64_t> epoch_seed,
-                               bool split, bool even,
-                               std::optional<std::pair<uint64_t, uint64_t>> group) {
-    return worker::open_cursor(name, contents, order_from(selections, epoch_seed),
-                               {split, even, group});
-  });
+  module.def("open_cursor",
+             [](const std::string& name, const std::string& contents, const Selections& selections,
+                std::optional<uint64_t> epoch_seed, bool split, bool even,
+                std::optional<std::pair<uint64_t, uint64_t>> group) {
+               return worker::open_cursor(name, contents, order_from(selections, epoch_seed),
+                                          {split, even, group});
+             });
 }
 
 void bind_pass(nb::module_& module) {
@@ -86,11 +86,11 @@ void bind_pass(nb::module_& module) {
 void init_cursors(nb::module_& module) {
   bind_cursor(module);
   bind_pass(module);
-  module.def("next_step", [](uint64_t rows_left, uint64_t rank, uint64_t ranks, uint64_t size,
-                             bool drop_last) {
-    const data::Step step = data::next_step(rows_left, {rank, ranks}, {size, drop_last});
-    return std::tuple(step.total, step.first, step.count);
-  });
+  module.def("next_step",
+             [](uint64_t rows_left, uint64_t rank, uint64_t ranks, uint64_t size, bool drop_last) {
+               const data::Step step = data::next_step(rows_left, {rank, ranks}, {size, drop_last});
+               return std::tuple(step.total, step.first, step.count);
+             });
   module.def("count_batches", [](uint64_t rows, uint64_t ranks, uint64_t size, bool drop_last) {
     return data::count_batches(rows, {0, ranks}, {size, drop_last});
   });

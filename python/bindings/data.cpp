@@ -45,7 +45,8 @@ void gather_into(const data::Table& table, const data::Pass& pass, const Outputs
   table.gather(pass.rows(), outputs.arrays, targets);
 }
 
-nb::list gather_strings(const data::Table& table, const data::Pass& pass, uint64_t offset, bool as_text) {
+nb::list gather_strings(const data::Table& table, const data::Pass& pass, uint64_t offset,
+                        bool as_text) {
   nb::list strings;
   for (const std::string_view bytes : table.strings_at(pass.rows(), offset)) {
     strings.append(as_text ? nb::object(nb::str(bytes.data(), bytes.size()))

@@ -17,7 +17,9 @@ _futures: "ContextVar[list[Any]]" = ContextVar("futures")
 
 
 @contextmanager
-def checkpoint_dir(*, all_ranks: bool = True, scores: Mapping[str, float] | None = None) -> Iterator[Path]:
+def checkpoint_dir(
+    *, all_ranks: bool = True, scores: Mapping[str, float] | None = None
+) -> Iterator[Path]:
     """An empty folder whose files, with every other rank's, become a checkpoint after the block.
 
     Every rank must enter the block, unless `all_ranks` is false. If it raises, nothing is kept.

@@ -1,5 +1,6 @@
 """The global random generators of Python, NumPy and PyTorch."""
 
+import itertools
 import sys
 
 from oarlock import _core
@@ -18,6 +19,16 @@ _CUDA = "cuda"
 def derive_seed(*parts: object) -> int:
     """63 bits that depend on the parts' `repr` alone."""
     return int(_core.checksum(repr(parts))[:16], 16) >> 1
+
+
+def seed_from_states() -> int:
+    """Differs as the program's own seeds do, and draws nothing."""
+    return derive_seed(describe())
+
+
+def seed_all(seed: int) -> None:
+    for name in imported():
+        set_seed(name, seed)
 
 
 def imported() -> list[str]:
@@ -64,34 +75,44 @@ class Preserved:
             set_state(name, state)
 
 
-class Private(Preserved):
+class Private:
     """Blocks in which the global generators give a stream of their own, which goes on from each
     block to the next."""
 
     def __init__(self, seed: int) -> None:
         self._seed = seed
         self._own: dict[str, Any] = {}
+        self._outer: dict[str, Any] = {}
 
     def __enter__(self) -> None:
-        super().__enter__()
+        self._outer = {name: _swap(name, self._own.get(name)) for name in imported()}
         for name in self._outer:
-            if name in self._own:
-                set_state(name, self._own[name])
-            else:
+            if name not in self._own:
                 set_seed(name, self._seed)
 
     def __exit__(self, *_: object) -> None:
-        self._own = {name: get_state(name) for name in self._outer}
-        super().__exit__()
+        self._own = {name: _swap(name, outer) for name, outer in self._outer.items()}
+
+
+def _swap(name: str, state: "Any") -> "Any":
+    """With no `state`, the caller must seed the generator."""
+    module = sys.modules[name]
+    if name == NUMPY:
+        # Far quicker than copying its state.
+        before = module.get_bit_generator()
+        module.set_bit_generator(module.MT19937(0) if state is None else state)
+        return before
+    before = get_state(name)
+    if state is not None:
+        set_state(name, state)
+    return before
 
 
 def read_privately(items: "Iterable[Item]", seed: int, skip: int = 0) -> "Iterator[Item]":
     """Gives the same items whatever the loop draws between them, but for the first `skip`."""
     private = Private(seed)
     with private:
-        iterator = iter(items)
-        for _ in zip(range(skip), iterator, strict=False):
-            pass
+        iterator = itertools.islice(items, skip, None)
     while True:
         with private:
             try:
@@ -111,11 +132,11 @@ def describe() -> "dict[str, Any]":
         if name == PYTHON:
             described[name] = [state[0], array("I", state[1]).tobytes().hex(), state[2]]
         elif name == NUMPY:
-            described[name] = _with_arrays_as_text(state)
+            described[name] = with_arrays_as_text(state)
         else:
-            described[name] = _tensor_as_text(state)
+            described[name] = tensor_as_text(state)
     if TORCH in described and (cuda := sys.modules[TORCH].cuda).is_initialized():
-        described[_CUDA] = _tensor_as_text(cuda.get_rng_state())
+        described[_CUDA] = tensor_as_text(cuda.get_rng_state())
     return described
 
 
@@ -127,15 +148,15 @@ def restore(described: "dict[str, Any]") -> None:
         if name == PYTHON:
             state = state[0], tuple(array("I", bytes.fromhex(state[1]))), state[2]
         else:
-            state = _with_arrays(state) if name == NUMPY else _tensor_from(state)
+            state = with_arrays(state) if name == NUMPY else tensor_from(state)
         set_state(name, state)
     if _CUDA in described and TORCH in sys.modules and sys.modules[TORCH].cuda.is_available():
-        sys.modules[TORCH].cuda.set_rng_state(_tensor_from(described[_CUDA]))
+        sys.modules[TORCH].cuda.set_rng_state(tensor_from(described[_CUDA]))
 
 
 def reseed(names: "Iterable[str]", seed: int) -> None:
-    for name in {*_import_all(names), *imported()}:
-        set_seed(name, seed)
+    _import_all(names)
+    seed_all(seed)
     if TORCH in sys.modules:
         sys.modules[TORCH].cuda.manual_seed_all(seed)
 
@@ -152,27 +173,27 @@ def _import_all(names: "Iterable[str]") -> list[str]:
     return found
 
 
-def _tensor_as_text(tensor: "Any") -> str:
+def tensor_as_text(tensor: "Any") -> str:
     import ctypes
 
     # Without NumPy, a tensor has no quick way to its bytes.
     return ctypes.string_at(tensor.data_ptr(), tensor.numel()).hex()
 
 
-def _tensor_from(text: str) -> "Any":
+def tensor_from(text: str) -> "Any":
     torch = sys.modules[TORCH]
     return torch.frombuffer(bytearray.fromhex(text), dtype=torch.uint8)
 
 
-def _with_arrays_as_text(value: "Any") -> "Any":
+def with_arrays_as_text(value: "Any") -> "Any":
     if isinstance(value, dict):
-        return {key: _with_arrays_as_text(one) for key, one in value.items()}
+        return {key: with_arrays_as_text(one) for key, one in value.items()}
     return [value.dtype.str, value.tobytes().hex()] if hasattr(value, "dtype") else value
 
 
-def _with_arrays(value: "Any") -> "Any":
+def with_arrays(value: "Any") -> "Any":
     if isinstance(value, dict):
-        return {key: _with_arrays(one) for key, one in value.items()}
+        return {key: with_arrays(one) for key, one in value.items()}
     if isinstance(value, list):
         return sys.modules["numpy"].frombuffer(bytes.fromhex(value[1]), value[0]).copy()
     return value

@@ -1,25 +1,26 @@
 """Reports, checkpoints and preemption for a Transformers `Trainer`."""
 
+import functools
 import shutil
 import tempfile
 from pathlib import Path
 from typing import Any
 
-from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
+from transformers import Trainer, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
 import oarlock
 from oarlock import _core
-from oarlock._callback_checks import check_one_gang, check_resumed, this_job
+from oarlock._frameworks import checks, rank_files
+from oarlock._frameworks.transformers_loop import TrainerLoop
 
 _STATE = "trainer_state.json"
 # What a checkpoint may hold beside the trainer's own files.
 _BEST_MODEL = "best"
-_STOPPED_IN = "stopped_in"
 
 
 def last_checkpoint() -> str | None:
     """For `trainer.train(resume_from_checkpoint=)`. None on a fresh start."""
-    folder = oarlock.load_checkpoint_dir()
+    folder = oarlock.load_checkpoint_dir(newest=checks.has_saved())
     if folder is None:
         return None
     _put_best_model_back(folder)
@@ -30,26 +31,29 @@ class OarlockCallback(TrainerCallback):  # type: ignore[misc]
     """Reports what the trainer logs, keeps what it saves, and saves and exits when told to stop."""
 
     def __init__(self) -> None:
+        self._loop: TrainerLoop | None = None
         self._stopping = False
-        self._had_finished = False
+        # What has been logged at the newest step.
+        self._scores: dict[str, float] = {}
 
     def on_train_begin(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any
     ) -> None:
-        check_one_gang(args.world_size, "on a CPU, set TrainingArguments(use_cpu=True)")
+        checks.check_one_gang(args.world_size, "on a CPU, set TrainingArguments(use_cpu=True)")
         if args.save_only_model:
             raise ValueError("save_only_model=True leaves out the optimizer, which a restart needs")
+        if self._loop is None:
+            raise ValueError(
+                "this Trainer has a training loop that the callback cannot resume; it needs that "
+                "of transformers.Trainer, in a version that has Trainer._run_epoch"
+            )
         _core.limit_checkpoints(max(args.save_total_limit or 0, 0))
-        newest = oarlock.load_checkpoint_dir()
-        if newest is None:
-            return
-        check_resumed(
-            TrainerState.load_from_json(newest / _STATE).global_step == state.global_step,
-            "train(resume_from_checkpoint=oarlock.transformers.last_checkpoint())",
-        )
-        mark = newest / _STOPPED_IN
-        stopped_early = mark.exists() and mark.read_text() == this_job()
-        self._had_finished = stopped_early or state.global_step >= state.max_steps
+        if (newest := oarlock.load_checkpoint_dir()) is not None:
+            checks.check_resumed(
+                TrainerState.load_from_json(newest / _STATE).global_step == state.global_step,
+                "train(resume_from_checkpoint=oarlock.transformers.last_checkpoint())",
+            )
+        self._loop.begin()
 
     def on_log(
         self,
@@ -60,72 +64,70 @@ class OarlockCallback(TrainerCallback):  # type: ignore[misc]
         **_: Any,
     ) -> None:
         oarlock.report({**logs, "step": state.global_step})
-
-    def on_epoch_begin(
-        self,
-        args: TrainingArguments,
-        state: TrainerState,
-        control: TrainerControl,
-        model: Any,
-        **_: Any,
-    ) -> None:
-        # The trainer takes a step before it asks whether to stop, so that step is undone.
-        if self._had_finished:
-            weights = {name: one.to("cpu", copy=True) for name, one in model.state_dict().items()}
-            self._final = weights, state.global_step, state.epoch
+        self._scores |= {name: one for name, one in logs.items() if isinstance(one, int | float)}
 
     def on_step_end(
-        self,
-        args: TrainingArguments,
-        state: TrainerState,
-        control: TrainerControl,
-        model: Any,
-        **_: Any,
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any
     ) -> None:
-        if self._had_finished:
-            weights, state.global_step, state.epoch = self._final
-            model.load_state_dict(weights)
-            _stop_quietly(control)
-        elif not (state.epoch.is_integer() or control.should_training_stop):
-            # Otherwise the epoch ends next, and its evaluation must not be left out.
+        assert self._loop is not None
+        self._loop.note_step()
+        self._scores = {}
+        # Otherwise the epoch ends next, and that is a better place.
+        if not (state.epoch.is_integer() or control.should_training_stop):
             self._save_if_told_to_stop(control)
 
     def on_epoch_end(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any
     ) -> None:
-        if self._had_finished:
-            _stop_quietly(control)
-        else:
-            self._save_if_told_to_stop(control)
+        assert self._loop is not None
+        self._loop.note_end_of_epoch(control.should_training_stop)
+        self._save_if_told_to_stop(control)
 
     def on_save(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any
     ) -> None:
+        assert self._loop is not None
         written = Path(args.output_dir, f"checkpoint-{state.global_step}")
         # Each rank adds files of its own, such as its generators' state.
         args.distributed_state.wait_for_everyone()
         # A host that sees rank 0's files shares its disk, so rank 0 copies for both.
         has_own_disk = not (written / _STATE).exists()
-        with oarlock.checkpoint_dir() as folder:
+        with oarlock.checkpoint_dir(scores={**self._scores, "step": state.global_step}) as folder:
             if args.should_save or (args.local_process_index == 0 and has_own_disk):
                 shutil.copytree(written, folder, dirs_exist_ok=True)
             best = Path(state.best_model_checkpoint or written)
             if args.should_save and args.load_best_model_at_end and best != written:
                 _copy_model(best, folder / _BEST_MODEL)
-            if control.should_training_stop and state.global_step < state.max_steps:
-                (folder / _STOPPED_IN).write_text(this_job())
+            stopped_early = control.should_training_stop and state.global_step < state.max_steps
+            self._loop.save(folder, stopped_early)
+        checks.note_save()
         if self._stopping:
             raise SystemExit
 
     def _save_if_told_to_stop(self, control: TrainerControl) -> None:
         self._stopping = oarlock.should_stop()
-        if self._stopping:
-            control.should_log = control.should_save = True
+        control.should_save |= self._stopping
 
 
-def _stop_quietly(control: TrainerControl) -> None:
-    control.should_training_stop = True
-    control.should_log = control.should_evaluate = control.should_save = False
+def _follow_training_loops() -> None:
+    """A callback is never given its trainer."""
+    original = Trainer._inner_training_loop
+
+    @functools.wraps(original)
+    def train(trainer: Any, *arguments: Any, **keywords: Any) -> Any:
+        callbacks = trainer.callback_handler.callbacks
+        callback = next((one for one in callbacks if isinstance(one, OarlockCallback)), None)
+        if callback is None or not hasattr(trainer, "_run_epoch"):
+            return original(trainer, *arguments, **keywords)
+        checks.check_first_run()
+        callback._loop = loop = TrainerLoop(trainer, keywords.get("resume_from_checkpoint"))
+        try:
+            return original(trainer, *arguments, **keywords)
+        finally:
+            loop.close()
+            callback._loop = None
+
+    Trainer._inner_training_loop = train
 
 
 def _put_best_model_back(checkpoint: Path) -> None:
@@ -149,6 +151,9 @@ def _put_best_model_back(checkpoint: Path) -> None:
 
 
 def _copy_model(source: Path, target: Path) -> Path:
-    rest = shutil.ignore_patterns("optimizer*", "rng_state*", _BEST_MODEL, _STOPPED_IN)
-    shutil.copytree(source, target, ignore=rest)
+    rest = "optimizer*", "rng_state*", "stopped_in", _BEST_MODEL, rank_files.PATTERN
+    shutil.copytree(source, target, ignore=shutil.ignore_patterns(*rest))
     return target
+
+
+_follow_training_loops()

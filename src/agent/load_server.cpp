@@ -4,8 +4,8 @@ namespace oarlock::agent {
 
 void LoadServer::serve(Caller& caller, const wire::Load& request) {
   asking_[++requests_] = &caller;
-  uplink_.tell(
-      CheckpointWanted{plan_.attempt, caller.task->task().id, requests_, request.only_wait, request.stage, request.newest});
+  uplink_.tell(CheckpointWanted{plan_.attempt, caller.task->task().id, requests_, request.only_wait,
+                                request.stage, request.newest});
 }
 
 void LoadServer::obey(const CheckpointGiven& given) {

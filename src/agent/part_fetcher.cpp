@@ -48,9 +48,9 @@ fs::path PartFetcher::fetch(const wire::FetchPart& request, int reader,
   fs::path folder = folder_for(checkpoint, reader);
   const SaveForm form = checkpoint.info.save.form;
   const std::string wanted = request.rank_states ? checkpoint::rank_states_name
-                             : is_folder(form) ? "files"
-                             : request.part ? checkpoint::tensor_file_name(form, *request.part)
-                                             : checkpoint::index_name;
+                             : is_folder(form)   ? "files"
+                             : request.part      ? checkpoint::tensor_file_name(form, *request.part)
+                                                 : checkpoint::index_name;
   if (fs::exists(folder / wanted)) return folder;
 
   const bool is_remote = is_url(checkpoint.path);

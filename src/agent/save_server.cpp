@@ -110,10 +110,11 @@ void SaveServer::serve(Caller& caller, wire::EndSave& request) {
   const auto filled = saves.filling.extract(request.slot);
   if (filled.empty()) return;
   SaveSlot& slot = buffers_[task][request.slot];
-  uplink_.tell(SaveMade{
-      plan_.attempt, task, slot.save, request.keep ? Contribution::part : Contribution::abandoned,
-      std::move(request.scores), request.pickled, 0, std::move(request.datasets), request.limit,
-      std::move(request.stage), std::move(request.rank_state), std::move(request.told_scores)});
+  uplink_.tell(SaveMade{plan_.attempt, task, slot.save,
+                        request.keep ? Contribution::part : Contribution::abandoned,
+                        std::move(request.scores), request.pickled, 0, std::move(request.datasets),
+                        request.limit, std::move(request.stage), std::move(request.rank_state),
+                        std::move(request.told_scores), request.needs_same_ranks});
   const bool has_folder = is_folder(slot.save.form);
   if (!request.keep) {
     if (has_folder) writer_.drop_folder(slot.save, task);

@@ -20,7 +20,7 @@ void Catalog::choose(const RunSpec& run, CatalogStore* mirror, Choice& choice) {
 }
 
 Committed Catalog::commit(CheckpointInfo info, const std::map<int, WrittenPart>& parts,
- const std::vector<std::string>& rank_states) {
+                          const std::vector<std::string>& rank_states) {
   const SaveForm form = info.save.form;
   info.has_rank_states = !rank_states.empty();
   info.lineage = lineage_;
@@ -73,7 +73,8 @@ FileEntry Catalog::write_index(const std::string& staging,
   return write_file(staging, index_name, text);
 }
 
-FileEntry Catalog::write_file(const std::string& staging, const char* name, const std::string& text) {
+FileEntry Catalog::write_file(const std::string& staging, const char* name,
+                              const std::string& text) {
   retries_.run([&] { store_.write_text(staging + "/" + name, text); });
   return {name, text.size(), checksum(text)};
 }

@@ -38,7 +38,8 @@ FileEntry Reader::listed(const fs::path& folder, const std::string& name) {
 std::string Reader::read_text(const fs::path& folder, const char* name) {
   const FileEntry file = listed(folder, name);
   std::string text = os::read_to_end(open_listed(folder, file).get());
-  if (checksum(text) != file.xxh3) throw Damage(fmt::format("the checksum of {} does not match", name));
+  if (checksum(text) != file.xxh3)
+    throw Damage(fmt::format("the checksum of {} does not match", name));
   return text;
 }
 

@@ -37,8 +37,8 @@ Listing look_at(checkpoint::CatalogStore& store, int64_t number, bool thorough) 
   Listing listing{number, path};
   try {
     const auto [info, files] = checkpoint::verify(store, name, thorough);
-    listing = {number, path, std::nullopt, info.save.form, own_step(info), info.save.attempt,
-               info.time, 0, info.scores, info.stage};
+    listing = {number,    path, std::nullopt, info.save.form, own_step(info), info.save.attempt,
+               info.time, 0,    info.scores,  info.stage};
     for (const auto& file : files) listing.size += file.size;
   } catch (const CheckpointError& error) {
     listing.problem = error.what();

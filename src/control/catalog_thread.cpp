@@ -57,7 +57,8 @@ void CatalogThread::act(Commit commit) {
   answer<CommitEnded>(
       std::move(unknown),
       [this, commit = std::move(commit)](auto& ended) {
-        ended.committed = catalog_at(commit.folder).commit(commit.info, commit.parts, commit.rank_states);
+        ended.committed =
+            catalog_at(commit.folder).commit(commit.info, commit.parts, commit.rank_states);
       },
       [this, url](const auto& ended) {
         if (!url.empty()) mirror_.add(ended.committed.path, url);

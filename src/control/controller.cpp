@@ -195,7 +195,7 @@ void Controller::confirm(int agent, size_t size) {
   }
 }
 
-void Controller::act(const Reserve& /*reserve*/) { engine_->reserve(); }
+void Controller::act(const Reserve& reserve) { engine_->reserve(reserve.workers); }
 
 void Controller::act(const Send& send) { agents_.send(send.agent, send.message); }
 

@@ -43,6 +43,9 @@ std::vector<DataPosition> Cursor::positions() const {
   for (const Slot& slot : slots_) positions.push_back(slot.position);
   positions[0].leading_peeks =
       std::max(leading_peeks_, slots_[0].pass != 0 ? peeks_since_load_ : 0);
+  // With no pass after it, the first may have been an epoch of the loop.
+  const bool is_followed = slots_[0].pass != 0 || closed_since_load_ != 1;
+  positions[0].leading_batches = is_followed || is_leading_known_ ? leading_batches_ : 0;
   return positions;
 }
 
@@ -54,6 +57,9 @@ bool Cursor::restore(std::vector<DataPosition> positions) {
   });
   if (!fits || positions.empty()) positions = {{fingerprint_}};
   expected_peeks_ = leading_peeks_ = std::exchange(positions[0].leading_peeks, 0);
+  leading_batches_ = std::exchange(positions[0].leading_batches, 0);
+  is_leading_known_ = leading_batches_ > 0;
+  closed_since_load_ = 0;
   if (positions[0] != slots_[0].position) ++jumps_;
   slots_.clear();
   for (DataPosition& at : positions) {
@@ -69,7 +75,7 @@ bool Cursor::restore(std::vector<DataPosition> positions) {
 void Cursor::note_fresh_start() {
   const std::scoped_lock lock(mutex_);
   close_peeks();
-  peeks_since_load_ = leading_peeks_ = 0;
+  peeks_since_load_ = leading_peeks_ = leading_batches_ = closed_since_load_ = 0;
   has_read_since_load_ = false;
 }
 
@@ -118,6 +124,8 @@ void Cursor::close(size_t index) {
   if (index == 0 && expected_peeks_ > 0 && slot.delivered <= 1) {
     --expected_peeks_;
     at = slot.start;
+  } else if (index == 0 && repeats_leading_pass(slot)) {
+    at = slot.start;
   } else if (at.batches > 1 || slot.gave_last_batch) {
     note_real_pass(index);
     at = start_of(at.epoch + 1, at, false);
@@ -128,6 +136,23 @@ void Cursor::close(size_t index) {
     at.rows = 0;
   }
   slot = {std::move(at)};
+}
+
+bool Cursor::repeats_leading_pass(const Slot& slot) {
+  const bool has_ended = slot.position.epoch != slot.start.epoch;
+  if (slot.position.batches <= 1 && !has_ended) return false;
+  const uint64_t broken_off_at = has_ended ? 0 : slot.delivered;
+  ++closed_since_load_;
+  if (is_leading_known_) {
+    if (closed_since_load_ > 1) return false;
+    is_leading_known_ = broken_off_at == leading_batches_;
+    if (!is_leading_known_) leading_batches_ = 0;
+    return is_leading_known_;
+  }
+  if (closed_since_load_ == 1 && slot.start.batches == 0) leading_batches_ = broken_off_at;
+  // Passes of one length are the epochs of a loop that cuts each short.
+  if (closed_since_load_ == 2 && broken_off_at == leading_batches_) leading_batches_ = 0;
+  return false;
 }
 
 void Cursor::close_peeks() {
@@ -158,7 +183,8 @@ void Cursor::find_rows(const DataPosition& at, uint64_t variant, std::span<uint6
   if (order_.epoch_seed) {
     // Stream 0 is that of a shuffle that is made once.
     const uint64_t stream = static_cast<uint64_t>(at.epoch) + (variant << 32);
-    if (old_count > 0) Permutation(size_, *order_.epoch_seed, stream).apply(places.first(old_count));
+    if (old_count > 0)
+      Permutation(size_, *order_.epoch_seed, stream).apply(places.first(old_count));
     Permutation(size_, *order_.epoch_seed, stream + 1).apply(places.subspan(old_count));
   }
   for (const auto& selection : std::views::reverse(order_.selections)) {

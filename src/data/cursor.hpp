@@ -77,6 +77,8 @@ class Cursor {
   /// These need the lock.
   size_t free_slot();
   void close(size_t index);
+  /// Whether a pass that is closing is the one that an earlier attempt made before its loop.
+  bool repeats_leading_pass(const Slot& slot);
   void close_peeks();
   void note_real_pass(size_t index);
   DataPosition start_of(int64_t epoch, const DataPosition& from, bool drop_last) const;
@@ -100,6 +102,11 @@ class Cursor {
   uint64_t leading_peeks_ = 0;
   uint64_t expected_peeks_ = 0;
   bool has_read_since_load_ = false;
+  /// The length of the first pass after the load if that was broken off, whether a checkpoint gave
+  /// it, and how many passes that were more than peeks have closed since.
+  uint64_t leading_batches_ = 0;
+  bool is_leading_known_ = false;
+  uint64_t closed_since_load_ = 0;
   /// The first slot is held by a peek whose iterator was kept, and the loop runs in the second.
   bool is_first_slot_idle_ = false;
   std::function<void(const DataPosition&)> tell_;

@@ -34,8 +34,9 @@ class EngineListener {
 class Engine {
  public:
   virtual ~Engine() = default;
-  /// Called at first, and again after an agent is lost or a move was asked for.
-  virtual void reserve() = 0;
+  /// Called at first, and again after an agent is lost or a move was asked for. With `workers`, the
+  /// gang may neither shrink nor grow from that many.
+  virtual void reserve(std::optional<int> workers) = 0;
   /// The agent's link has closed, for this reason. Cleans up after it, and says what is known of
   /// why.
   virtual std::string on_agent_lost(int agent, const std::string& reason) = 0;

@@ -25,7 +25,8 @@ class HostsEngine : public Engine {
         shrink_(context.loop),
         timeout_(context.loop) {}
 
-  void reserve() override {
+  void reserve(std::optional<int> workers) override {
+    workers_needed_ = workers;
     wanted_ = true;
     turn_.after({}, [this] { check(); });
     notice_.after(Seconds(1), [this] {
@@ -112,6 +113,7 @@ class HostsEngine : public Engine {
       return give_up(error.what());
     }
     const int workers = workers_present();
+    if (workers < workers_needed_) return;
     if (allocations.size() < nodes_.size()) {
       if (workers < std::max(spec_.cluster.min_workers, std::min(1, worker_count(spec_)))) return;
       context_.listener.on_notice(
@@ -157,7 +159,16 @@ class HostsEngine : public Engine {
         slots[node].insert(slots[node].end(), own > 0 ? own : spec_.cluster.workers_per_node, slot);
       }
     }
+    if (workers_needed_) leave_out_workers(slots, *workers_needed_);
     return slots;
+  }
+
+  void leave_out_workers(std::vector<std::vector<Slot>>& slots, int kept) const {
+    for (auto& of_node : slots) {
+      std::erase_if(of_node, [&](const Slot& slot) {
+        return spec_.roles[slot.role].name == "worker" && kept-- <= 0;
+      });
+    }
   }
 
   int workers_present() const {
@@ -209,6 +220,7 @@ class HostsEngine : public Engine {
   /// With as many as this there is nothing to wait for: all at first, then those last placed.
   size_t hosts_expected_ = nodes_.size();
   int workers_placed_ = 0;
+  std::optional<int> workers_needed_;
   int agents_taken_ = 0;
   bool wanted_ = false;
   std::optional<ChildAgent> own_;

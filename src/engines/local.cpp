@@ -9,7 +9,7 @@ class LocalEngine : public Engine {
  public:
   explicit LocalEngine(const EngineContext& context) : context_(context), turn_(context.loop) {}
 
-  void reserve() override {
+  void reserve(std::optional<int> /*workers*/) override {
     if (queue_ || !LocalQueue::is_needed(context_.job.spec)) {
       return turn_.after({}, [this] { start_agent(); });
     }

@@ -40,10 +40,11 @@ class RayEngine : public Engine {
   RayEngine& operator=(const RayEngine&) = delete;
   ~RayEngine() override { end_shim(); }
 
-  void reserve() override {
+  void reserve(std::optional<int> workers) override {
     wanted_ = true;
     placements_ = 0;
-    workers_ = worker_count(spec_);
+    workers_ = workers.value_or(worker_count(spec_));
+    may_shrink_ = may_shrink(spec_.cluster) && !workers;
     shrinking_ = false;
     turn_.after({}, [this] { place(); });
   }
@@ -145,8 +146,7 @@ class RayEngine : public Engine {
     cluster_ = pending;
     if (++pendings_ == 2) context_.listener.on_notice("waiting: " + explain_wait(spec_, cluster_));
     if (timeout_.pending()) return;
-    const bool shrinks = may_shrink(spec_.cluster);
-    if (!spec_.reserve_timeout && !shrinks) return;
+    if (!spec_.reserve_timeout && !may_shrink_) return;
     timeout_.after(shrinking_ ? time_for_smaller_group
                               : spec_.reserve_timeout.value_or(default_shrink_patience),
                    [this] { shrink_or_give_up(); });
@@ -155,7 +155,7 @@ class RayEngine : public Engine {
   void shrink_or_give_up() {
     shrinking_ = true;
     const int fewer = std::min(workers_ - 1, workers_that_fit(spec_, cluster_));
-    if (may_shrink(spec_.cluster) && fewer >= spec_.cluster.min_workers) {
+    if (may_shrink_ && fewer >= spec_.cluster.min_workers) {
       workers_ = fewer;
       placements_ = 0;
       place();
@@ -263,6 +263,7 @@ class RayEngine : public Engine {
   wire::GroupPending cluster_;
   /// How many are asked for, and whether the wait for all of them is over.
   int workers_ = 0;
+  bool may_shrink_ = false;
   bool shrinking_ = false;
   link::Timer turn_;
   link::Timer timeout_;

@@ -80,7 +80,9 @@ struct DataPosition {
   uint64_t peeks = 0;
   /// How many such passes the program makes between its load and its loop.
   uint64_t leading_peeks = 0;
-  OARLOCK_FIELDS(fingerprint, epoch, rows, carried, batches, peeks, leading_peeks)
+  /// The batches of a longer pass that it breaks off there, as to estimate a loss.
+  uint64_t leading_batches = 0;
+  OARLOCK_FIELDS(fingerprint, epoch, rows, carried, batches, peeks, leading_peeks, leading_batches)
   bool operator==(const DataPosition&) const = default;
 };
 
@@ -107,8 +109,10 @@ struct CheckpointInfo {
   bool has_rank_states = false;
   /// Reported scores that may belong to the checkpoint before.
   std::vector<std::string> doubtful_scores;
+  /// Whether the program can go on from it only with as many ranks as saved it.
+  bool needs_same_ranks = false;
   OARLOCK_FIELDS(job, number, save, time, step, world_size, scores, pickled, datasets, lineage,
-                 stage, run_has_stages, has_rank_states, doubtful_scores)
+                 stage, run_has_stages, has_rank_states, doubtful_scores, needs_same_ranks)
 };
 
 /// The time tells apart those of format 1, whose saves have no controller.

@@ -250,10 +250,11 @@ struct SaveMade {
   std::string rank_state;
   /// Given in the call, in place of those that were reported.
   std::optional<Scores> told_scores;
+  bool needs_same_ranks = false;
   /// Filled in by the controller: what the task has reported since its call before.
   Scores reported_scores;
   OARLOCK_MESSAGE("save_made", attempt, task, save, contribution, scores, pickled, datasets, limit,
-                  stage, rank_state, told_scores)
+                  stage, rank_state, told_scores, needs_same_ranks)
 };
 
 struct PartWritten {

@@ -79,8 +79,9 @@ struct EndSave {
   std::string stage;
   std::string rank_state;
   std::optional<Scores> told_scores;
+  bool needs_same_ranks = false;
   OARLOCK_MESSAGE("end_save", slot, keep, scores, pickled, datasets, limit, finished, stage,
-                  rank_state, told_scores)
+                  rank_state, told_scores, needs_same_ranks)
 };
 
 struct FinishFolder {

@@ -29,6 +29,8 @@ struct StagePlaces {
 struct Places {
   std::mutex mutex;
   std::vector<StagePlaces> stages{1};
+  /// Unnamed loaders that the ranks divide, by stage and key, in the order in which they were made.
+  std::map<std::string, size_t> numbers;
 };
 
 Places& places() {
@@ -90,9 +92,15 @@ data::Share share_of(const std::string& name, const Division& division) {
           division.even};
 }
 
+/// An unnamed loader goes by its number, so that ranks whose data differs are told so at once.
 std::string name_for_controller(const std::string& key) {
   const std::string stage = current_stage();
-  return stage.empty() ? key.substr(key.starts_with('/') ? 1 : 0) : stage + "/" + key;
+  const std::string prefix = stage.empty() ? "" : stage + "/";
+  if (!key.starts_with(unnamed_prefix)) return prefix + key;
+  const std::scoped_lock lock(places().mutex);
+  auto& numbers = places().numbers;
+  const size_t number = numbers.try_emplace(prefix + key, numbers.size() + 1).first->second;
+  return fmt::format("{}loader {}", prefix, number);
 }
 
 }  // namespace

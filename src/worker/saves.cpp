@@ -13,6 +13,7 @@ namespace {
 
 std::atomic<int> unfinished_folders;
 std::atomic<int> framework_limit;
+std::atomic<bool> needs_same_ranks;
 
 void require_rank(const Session& session, const char* advice) {
   const Task& task = session.identity().task;
@@ -43,16 +44,23 @@ void write_contents(Session& session, const wire::SaveGranted& grant, const Cont
 }
 
 wire::EndSave ending_of(int slot, Notes notes) {
-  return {.slot = slot, .datasets = data_positions(), .limit = framework_limit,
-          .stage = current_stage(), .rank_state = std::move(notes.rank_state), .told_scores = std::move(notes.scores)};
+  return {.slot = slot,
+          .datasets = data_positions(),
+          .limit = framework_limit,
+          .stage = current_stage(),
+          .rank_state = std::move(notes.rank_state),
+          .told_scores = std::move(notes.scores),
+          .needs_same_ranks = needs_same_ranks.exchange(false)};
 }
 
 }  // namespace
 
 void limit_checkpoints(int count) { framework_limit = count; }
 
+void keep_number_of_ranks() { needs_same_ranks = true; }
+
 void save(SaveForm form, const std::function<std::optional<Contents>(int)>& describe,
- const std::function<Notes()>& take_notes) {
+          const std::function<Notes()>& take_notes) {
   Session& session = Session::current();
   if (form == SaveForm::shards) require_rank(session, "use checkpoint_dir(all_ranks=False)");
   std::optional<Contents> contents;
@@ -68,7 +76,8 @@ void save(SaveForm form, const std::function<std::optional<Contents>(int)>& desc
     throw;
   }
   if (!contents) {
-    session.ask<wire::Done>(wire::SkipSave{form, false, current_stage(), std::move(notes.rank_state)});
+    session.ask<wire::Done>(
+        wire::SkipSave{form, false, current_stage(), std::move(notes.rank_state)});
     return;
   }
   if (!contents->documents.pieces.empty()) form = SaveForm::pieces;

@@ -32,7 +32,7 @@ struct Notes {
 /// Saves a state or a shard. `describe` takes the rank, and gives nothing if that rank has no part.
 /// If it throws, the save is given up on every rank, so that later saves still line up.
 void save(SaveForm form, const std::function<std::optional<Contents>(int)>& describe,
- const std::function<Notes()>& take_notes = {});
+          const std::function<Notes()>& take_notes = {});
 
 /// A save in the folder form, from the start of its block.
 class FolderSave {
@@ -62,5 +62,8 @@ void await_unfinished_folders();
 
 /// A framework's own limit on the checkpoints that are kept. It holds unless the job has one.
 void limit_checkpoints(int count);
+
+/// Says that this task's next save loads only on as many ranks, so the gang must not shrink or grow.
+void keep_number_of_ranks();
 
 }  // namespace oarlock::worker

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Generic, Self, TypeVar
 
-from oarlock import _core, _rank_state
+from oarlock import _core, _generators, _rank_state
 
 Batch = TypeVar("Batch")
 Other = TypeVar("Other")
@@ -40,6 +40,11 @@ class Reading(Generic[Batch]):
     def __iter__(self) -> Iterator[Batch]:
         return self._read(self)
 
+    def pass_through(self, step: Callable[[Iterable[Any]], Iterable[Any]]) -> None:
+        """`step` is called with the batches of each epoch, and must give one for each."""
+        read = self._read
+        self._read = lambda own: iter(step(_Again(read, own)))
+
     def deliver(self) -> None:
         self.current.deliver()
 
@@ -60,6 +65,9 @@ class Delivery(Generic[Batch]):
         self._owner = owner
         # A checkpoint may still be loaded between `iter` and the first batch.
         self._iterator: Iterator[Batch] | None = None
+        # The generators around the first batch of a pass that a restart expects to be a peek.
+        self._before_peek: dict[str, Any] | None = None
+        self._after_peek: dict[str, Any] | None = None
 
     def __iter__(self) -> Self:
         return self
@@ -82,6 +90,10 @@ class Delivery(Generic[Batch]):
         return batch
 
     def __del__(self) -> None:
+        # The checkpoint's generators are from after the peek, so it must not draw again.
+        is_peek = self._before_peek is not None and self._reading.current.may_be_peek
+        if is_peek and self._before_peek and self._after_peek == _generators.describe():
+            _generators.restore(self._before_peek)
         # A prefetcher's thread may keep the reading alive.
         self._reading.close()
 
@@ -90,9 +102,14 @@ class Delivery(Generic[Batch]):
         if self._is_loops_own:
             reading.thread = threading.current_thread()
         self._iterator = iter(reading)
-        if reading.current.ahead.rows > 0 and reading.current.may_be_peek:
+        if reading.current.may_be_peek:
+            self._before_peek = _generators.describe()
             # An epoch that was saved at its last batch has none left for the peek.
-            self._iterator = _first_that_has_any(self._iterator, reading)
+            if reading.current.ahead.rows > 0:
+                self._iterator = first_that_has_any(self._iterator, reading)
+            batch = next(self)
+            self._after_peek = _generators.describe()
+            return batch
         return next(self)
 
     def _end(self) -> None:
@@ -101,7 +118,7 @@ class Delivery(Generic[Batch]):
         self._reading.close()
 
 
-def _first_that_has_any(iterator: Iterator[Batch], again: Iterable[Batch]) -> Iterator[Batch]:
+def first_that_has_any(iterator: Iterator[Batch], again: Iterable[Batch]) -> Iterator[Batch]:
     for batch in iterator:
         yield batch
         yield from iterator
@@ -141,8 +158,7 @@ class _Prefetched(Reader[Other]):
     def begin(self) -> Reading[Other]:
         reading: Reading[Other] = self._source.begin()
         reading.is_ahead = True
-        read, prefetch = reading._read, self._prefetch
-        reading._read = lambda own: iter(prefetch(_Again(read, own)))
+        reading.pass_through(self._prefetch)
         return reading
 
 

@@ -9,7 +9,9 @@ from oarlock import _core
 def own_group(split: bool, group: Any = None) -> tuple[int, int] | None:
     """This process's place in `group` and its size, or None if the job's ranks divide the rows."""
     if group is not None and not split:
-        raise ValueError("group= says which ranks divide the rows, so it cannot go with split=False")
+        raise ValueError(
+            "group= says which ranks divide the rows, so it cannot go with split=False"
+        )
     dist: Any = sys.modules.get("torch.distributed")
     if group is None:
         is_up = split and dist is not None and dist.is_available() and dist.is_initialized()

@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from oarlock.data._passes import Delivery, Reader, Reading
+from oarlock.data._passes import Delivery, Reader, Reading, first_that_has_any
 
 _SOURCE = "_oarlock_source"
 _READS_AHEAD = {"_PrefetchDataset", "_ParallelMapDataset"}
@@ -30,6 +30,8 @@ class Source:
         self.reading: Reading[Any] | None = None
         # Whether Keras's callback has set it.
         self.is_keras_counting = False
+        # `repeat` ends if its first pass is empty, as one that was saved at its last batch is.
+        self.is_repeated = False
         # Whether the newest iterator keeps batches from the loop.
         self.is_held_up = False
         self._busy: weakref.WeakSet[Reading[Any]] = weakref.WeakSet()
@@ -50,7 +52,7 @@ class Source:
     def _read_ahead(self, reading: Reading[Any]) -> Iterator[Any]:
         self._busy.add(reading)
         try:
-            yield from reading
+            yield from first_that_has_any(iter(reading), reading) if self.is_repeated else reading
         finally:
             self._busy.discard(reading)
 
@@ -74,6 +76,10 @@ def countable_source(dataset: Any) -> Source | None:
     return found[0][0] if len(found) == 1 and found[0][1] <= _GIVES_ONE_FOR_EACH else None
 
 
+def reads_a_shard(dataset: Any) -> bool:
+    return any(_sources_of(dataset, set()))
+
+
 def _sources_of(dataset: Any, steps: set[str]) -> Iterator[tuple[Source, set[str]]]:
     if (source := getattr(dataset, _SOURCE, None)) is not None:
         yield source, steps
@@ -92,6 +98,7 @@ def _watch_iterators() -> None:
         iterator = original(dataset)
         for source, steps in _sources_of(dataset, set()):
             source.is_held_up = bool(steps & _HOLDS_BATCHES)
+            source.is_repeated = "_RepeatDataset" in steps
         counted = countable_source(dataset)
         if counted is not None and not counted.is_keras_counting and tf.executing_eagerly():
             _count_elements(iterator, counted)

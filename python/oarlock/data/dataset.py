@@ -89,7 +89,9 @@ class Dataset:
         table = self.source.open()
         selections = self._selections(table.rows)
         group = own_group(split)
-        cursor = _core.open_cursor(name, table.checksum, selections, self.epoch_seed, split, even, group)
+        cursor = _core.open_cursor(
+            name, table.checksum, selections, self.epoch_seed, split, even, group
+        )
         return DatasetShard(table, cursor, selections[-1][1], self.epochs)
 
     def _then(self, start: _Cut, stop: _Cut, seed: int | None) -> "Dataset":

@@ -9,6 +9,7 @@ import torch
 
 from oarlock import _generators
 from oarlock._generators import NUMPY, PYTHON, TORCH, set_seed
+from oarlock.torch._held_generators import generators_of_dataset, seed_each
 from oarlock.torch._orders import Ticket
 
 _MASK = 2**63 - 1
@@ -21,9 +22,15 @@ class Fetcher:
         self.dataset = dataset
         self._collate = collate
         self._is_batched = is_batched
+        self._held = generators_of_dataset(dataset, collate)
 
     def __getitem__(self, ticket: Ticket) -> Any:
+        self._seed_held(ticket)
         return self._collate(self._load(ticket[0]))
+
+    def _seed_held(self, ticket: Ticket) -> None:
+        if self._held:
+            seed_each(self._held, _mix(ticket[1], ticket[2]))
 
     def _load(self, indexes: Any) -> Any:
         dataset = self.dataset
@@ -46,11 +53,11 @@ class SeededFetcher(Fetcher):
         self._for_rows: list[str] = []
         self._for_collating: list[str] = []
         self._watch: _Watch | None = None
+        self._private = _generators.Private(0)
 
     def fetch_among_other_draws(self, ticket: Ticket) -> Any:
         """For the loop's own process, whose generators it leaves as they were."""
-        with _generators.Preserved():
-            self._watch = None
+        with self._private:
             return self[ticket]
 
     def __getitem__(self, ticket: Ticket) -> Any:
@@ -58,6 +65,7 @@ class SeededFetcher(Fetcher):
             self._watch = _Watch()
         indexes, of_pass, place = ticket
         while True:
+            self._seed_held(ticket)
             rows = self._load_seeded(ticket) if self._for_rows else self._load(indexes)
             if drawn := self._watch.drawn_from(self._for_rows):
                 self._for_rows += drawn
@@ -117,10 +125,12 @@ class _Watch:
             drawn.append(PYTHON)
         if TORCH not in known and not torch.equal(torch.get_rng_state(), self._torch):
             drawn.append(TORCH)
-        if NUMPY not in known and NUMPY in sys.modules:
-            if self._numpy is None or sys.modules[NUMPY].random() != self._numpy.random():
-                drawn.append(NUMPY)
+        if NUMPY not in known and NUMPY in sys.modules and self._is_numpy_ahead():
+            drawn.append(NUMPY)
         return drawn
+
+    def _is_numpy_ahead(self) -> bool:
+        return self._numpy is None or sys.modules[NUMPY].random() != self._numpy.random()
 
 
 def _mix(seed: int, place: int) -> int:

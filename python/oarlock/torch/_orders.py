@@ -3,20 +3,17 @@
 import collections
 import copy
 import itertools
-import random
-import sys
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Iterable, Iterator, Sized
 from typing import Any
 
 import torch
 
 from oarlock import _core
 from oarlock._generators import Private, derive_seed
+from oarlock.torch._held_generators import generators_in, seed_each
 
 # A batch's indexes, its pass's seed, and the place of its first row in the epoch.
 Ticket = tuple[Any, int, int]
-# Each batch of a pass, from where that pass is.
-Order = Callable[[_core.Pass, int], Iterator[Ticket]]
 
 # So many rows are drawn from a sampler at once, since swapping the generators takes time.
 _ROWS_AT_ONCE = 4096
@@ -64,30 +61,32 @@ class RepeatableSampler:
             of_epoch = derive_seed(seed, self._epochs_passed, 0)
             _seed_generators_of(self.sampler, of_epoch)
             with Private(of_epoch):
-                collections.deque(self.sampler, maxlen=0)
+                collections.deque(itertools.islice(self.sampler, len(self.sampler) + 1), maxlen=0)
             self._epochs_passed += 1
-        own = self._copy()
+        own = copy_of(self.sampler, self._dataset)
         for part in nested_samplers(own):
             if hasattr(part, "set_epoch"):
                 part.set_epoch(epoch)
         _seed_generators_of(own, of_pass)
         return own
 
-    def _copy(self) -> Any:
-        shared = {id(self._dataset): self._dataset}
-        for part in nested_samplers(self.sampler):
-            for value in getattr(part, "__dict__", {}).values():
-                if isinstance(value, torch.utils.data.Dataset) or hasattr(value, "column_names"):
-                    shared[id(value)] = value
-        if isinstance(self.sampler, list | tuple | range):
-            return self.sampler
-        try:
-            return copy.deepcopy(self.sampler, shared)
-        except TypeError as error:
-            raise TypeError(
-                f"a restart must repeat the sampler, but it cannot be copied ({error}); keep "
-                "iterators and open files in its __iter__, and not in its attributes"
-            ) from error
+
+def copy_of(sampler: Any, dataset: Any) -> Any:
+    """It shares nothing with the sampler but its datasets."""
+    if isinstance(sampler, list | tuple | range):
+        return sampler
+    shared = {id(dataset): dataset}
+    for part in nested_samplers(sampler):
+        for value in getattr(part, "__dict__", {}).values():
+            if isinstance(value, torch.utils.data.Dataset) or hasattr(value, "column_names"):
+                shared[id(value)] = value
+    try:
+        return copy.deepcopy(sampler, shared)
+    except TypeError as error:
+        raise TypeError(
+            f"a restart must repeat the sampler, but it cannot be copied ({error}); keep "
+            "iterators and open files in its __iter__, and not in its attributes"
+        ) from error
 
 
 def items_of(sampler: Iterable[Any], of_pass: int, skip: int, at_once: int) -> Iterator[Any]:
@@ -105,7 +104,9 @@ def items_of(sampler: Iterable[Any], of_pass: int, skip: int, at_once: int) -> I
 class RowsOrder:
     """Divides a sampler's rows as a shard's are divided."""
 
-    def __init__(self, sampler: RepeatableSampler, cursor: _core.Cursor, size: int, drop_last: bool) -> None:
+    def __init__(
+        self, sampler: RepeatableSampler, cursor: _core.Cursor, size: int, drop_last: bool
+    ) -> None:
         self._sampler = sampler
         self._check = SameOnEveryRank(cursor)
         self._plan = cursor.rank, cursor.ranks, size, drop_last
@@ -139,13 +140,14 @@ class RowsOrder:
 
 
 class BatchesOrder:
-    """Deals whole batches to the ranks in turn. `wrap` is for a sampler of single rows."""
+    """Deals whole batches to the ranks in turn. Unless they `are_lists`, each is one index."""
 
-    def __init__(self, sampler: RepeatableSampler, cursor: _core.Cursor, *, are_lists: bool, wrap: bool = False, drop_last: bool = False) -> None:
+    def __init__(self, sampler: RepeatableSampler, cursor: _core.Cursor, are_lists: bool) -> None:
         self._sampler = sampler
         self._check = SameOnEveryRank(cursor)
         self._rank, self._ranks = cursor.rank, cursor.ranks
-        self._are_lists, self._wrap, self._drop_last = are_lists, wrap, drop_last
+        self._are_lists = are_lists
+        self._drop_last = getattr(sampler.sampler, "drop_last", False)
 
     def count(self, done: int = 0) -> int:
         left = len(self._sampler.sampler) - done
@@ -165,15 +167,21 @@ class BatchesOrder:
             count = len(dealt)
             if count < self._ranks and self._drop_last:
                 break
-            while self._are_lists and len(dealt) < self._ranks and max(map(len, dealt)) > 1:
-                at = dealt.index(max(dealt, key=len))
-                half = len(dealt[at]) // 2
-                dealt[at : at + 1] = dealt[at][:half], dealt[at][half:]
+            if self._are_lists:
+                split_to_go_round(dealt, self._ranks)
             turn = self._rank % len(dealt)
             current.count_batch(count)
-            yield [dealt[turn]] if self._wrap else dealt[turn], of_pass, (place + turn) << 24
+            yield dealt[turn], of_pass, (place + turn) << 24
             place += count
         current.count_end()
+
+
+def split_to_go_round(batches: list[list[Any]], ranks: int) -> None:
+    """Halves the largest of an epoch's last batches until each rank has one, if they can be."""
+    while len(batches) < ranks and max(map(len, batches)) > 1:
+        at = batches.index(max(batches, key=len))
+        half = len(batches[at]) // 2
+        batches[at : at + 1] = batches[at][:half], batches[at][half:]
 
 
 class _Lists:
@@ -223,15 +231,4 @@ def _has_end(sampler: Any) -> bool:
 
 
 def _seed_generators_of(sampler: Any, seed: int) -> None:
-    numpy: Any = sys.modules.get("numpy.random")
-    for part in nested_samplers(sampler):
-        for name, value in getattr(part, "__dict__", {}).items():
-            own = derive_seed(seed, name)
-            if isinstance(value, torch.Generator):
-                value.manual_seed(own)
-            elif isinstance(value, random.Random):
-                value.seed(own)
-            elif numpy and isinstance(value, numpy.RandomState):
-                value.seed(own & 0xFFFFFFFF)
-            elif numpy and isinstance(value, numpy.Generator):
-                value.bit_generator.state = type(value.bit_generator)(own).state
+    seed_each(generators_in(nested_samplers(sampler)), seed)

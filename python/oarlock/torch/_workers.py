@@ -13,7 +13,6 @@ class Workers:
     """Each pass gives them tickets, and gets what `fetcher[ticket]` makes, in the same order."""
 
     def __init__(self, loader: Any, fetcher: Any) -> None:
-        self.count: int = loader.num_workers
         self._fetcher = fetcher
         self._is_persistent = loader.persistent_workers
         self._options = {

@@ -27,7 +27,9 @@ def prepare_model(
     `parallel_strategy` is "ddp", "fsdp" or None. The process group is made if there is none.
     """
     if parallel_strategy not in ("ddp", "fsdp", None):
-        raise ValueError(f"parallel_strategy must be 'ddp', 'fsdp' or None, not {parallel_strategy!r}")
+        raise ValueError(
+            f"parallel_strategy must be 'ddp', 'fsdp' or None, not {parallel_strategy!r}"
+        )
     device = get_device() if isinstance(move_to_device, bool) else torch.device(move_to_device)
     if device.type == "cuda":
         torch.cuda.set_device(device)

@@ -1,24 +1,24 @@
 """Exact, resumable shards for data that a `DataLoader` loads."""
 
-import inspect
-import weakref
-from collections.abc import Iterator, Sized
+import functools
+from collections.abc import Iterable, Iterator, Sized
 from typing import Any
 
-from torch.utils.data.dataloader import _BaseDataLoaderIter, _MultiProcessingDataLoaderIter
+from torch.utils.data.dataloader import DataLoader, _BaseDataLoaderIter
 
 from oarlock import _core
-from oarlock.data._callers import Purpose, begin_training_pass, purpose_of
 from oarlock.data._checks import LARGEST_BATCH, seed_from, whole_number
+from oarlock.data._passes import Reader, Reading, accelerates_loader
+from oarlock.data._ranks import own_group
+from oarlock.torch._orders import cursors_order, nested_samplers
 
-_by_name: "weakref.WeakValueDictionary[str, ShardSampler]" = weakref.WeakValueDictionary()
 
-
-class ShardSampler:
+class ShardSampler(Reader[list[int]]):
     """A `batch_sampler` that gives this rank its share of `data`, or of that many rows.
 
-    Each full pass is an epoch, with an order of its own if `shuffle`. Checkpoints keep its position
-    under `name`. `split` and `even` are as for `get_dataset_shard`.
+    Each pass is an epoch, with an order of its own if `shuffle`. Checkpoints keep its position
+    under `name`. `split` and `even` are as for `get_dataset_shard`, and `group` as for
+    `prepare_data_loader`.
     """
 
     def __init__(
@@ -32,6 +32,7 @@ class ShardSampler:
         name: str = "sampler",
         split: bool = True,
         even: bool = True,
+        group: Any = None,
     ) -> None:
         rows = len(data) if isinstance(data, Sized) else whole_number("data", data)
         self.batch_size = whole_number("batch_size", batch_size, least=1, most=LARGEST_BATCH)
@@ -39,88 +40,87 @@ class ShardSampler:
         if seed is not None and not shuffle:
             raise ValueError("seed has no effect without shuffle=True")
         _core.check_name(name)
-        if name in _by_name:
-            raise ValueError(
-                f"there is already a ShardSampler named {name!r}, and a checkpoint keeps one "
-                "position for each name; use that one again, or pass another name="
-            )
-        epoch_seed = seed_from(seed) if shuffle else None
-        self._cursor = _core.open_cursor(name, "rows", [(0, rows, None)], epoch_seed, split, even)
-        _by_name[name] = self
+        self.seed = seed_from(seed)
+        order = [(0, rows, None)], self.seed if shuffle else None
+        self.cursor = _core.open_cursor(name, "rows", *order, split, even, own_group(split, group))
+        # Set while a loader asks a sampler that wraps this one for a batch.
+        self.lent: Iterable[list[int]] | None = None
+        _watch_loaders()
+
+    @property
+    def batching(self) -> tuple[int, bool]:
+        return self.batch_size, self.drop_last
 
     @property
     def epoch(self) -> int:
         """Counted from 0, and across restarts."""
-        return self._cursor.epoch
+        return self.cursor.epoch
 
     def set_epoch(self, epoch: int) -> None:
-        """Needed only to give up the rest of an epoch. Naming the current one changes nothing."""
-        self._cursor.go_to_epoch(whole_number("epoch", epoch), self.drop_last)
+        """Never needed. Naming the current epoch changes nothing, even part-way through it."""
+        self.cursor.go_to_epoch(whole_number("epoch", epoch), self.drop_last)
 
     def __len__(self) -> int:
         """The batches of a whole epoch."""
-        return self._cursor.count_batches(self.epoch, self.batch_size, self.drop_last)
+        return self.cursor.count_batches(self.epoch, *self.batching)
 
     def __iter__(self) -> Iterator[list[int]]:
-        purpose = purpose_of(inspect.currentframe())
-        if purpose is Purpose.GLANCE:
-            return _batches_of(self._pass_over(self._cursor.rewound()))
-        begin_training_pass(self._cursor, purpose)
-        loader = _loader_with_workers()
-        if loader is None:
-            return _batches_of(self._pass_over(self._cursor))
-        # Such a loader asks far ahead, so it gets a cursor of its own.
-        _count_deliveries(loader, self._pass_over(self._cursor))
-        return _batches_of(self._pass_over(self._cursor.branch(self.epoch)))
+        return super().__iter__() if self.lent is None else iter(self.lent)
 
-    def _pass_over(self, cursor: _core.Cursor) -> _core.Pass:
-        return _core.Pass(cursor, cursor.epoch, self.batch_size, self.drop_last)
+    def begin(self) -> Reading[list[int]]:
+        _refuse_accelerate(self)
+        return Reading(self.cursor, _core.Pass(self.cursor, *self.batching, None), _rows_of)
 
 
-def _batches_of(current: _core.Pass) -> Iterator[list[int]]:
-    while current.advance():
-        yield current.rows
+def _rows_of(reading: Reading[list[int]]) -> Iterator[list[int]]:
+    return (ticket[0] for ticket in cursors_order(reading.current, 0))
 
 
-def _loader_with_workers() -> Any:
-    """PyTorch tells a sampler nothing of who reads it, so this looks among the callers."""
-    frame = inspect.currentframe()
-    while frame is not None:
-        is_pytorchs = frame.f_globals.get("__name__") == _MultiProcessingDataLoaderIter.__module__
-        caller: Any = frame.f_locals.get("self") if is_pytorchs else None
-        if isinstance(caller, _MultiProcessingDataLoaderIter):
-            return caller
-        if isinstance(caller, _BaseDataLoaderIter) and caller._num_workers > 0:
-            # Such as torchdata's. A resume would skip the rows that it had fetched ahead.
+def shard_sampler_in(loader: Any) -> ShardSampler | None:
+    """The one that the loader reads, itself or through a sampler that wraps it."""
+    parts = nested_samplers(getattr(loader, "_index_sampler", None))
+    return next((part for part in parts if isinstance(part, ShardSampler)), None)
+
+
+def reader_of(loader: Any) -> Reader[Any]:
+    """For a loader that has a `ShardSampler`."""
+    from oarlock.torch.loader import prepare_data_loader
+
+    reader = vars(loader).get("_oarlock_reader") or prepare_data_loader(loader, True, False)
+    if loader.persistent_workers:
+        loader._oarlock_reader = reader
+    return reader
+
+
+def _refuse_accelerate(sampler: ShardSampler) -> None:
+    if any(part is sampler for part in nested_samplers(accelerates_loader())):
+        raise ValueError(
+            "Accelerate would divide these rows again, and read ahead of the loop; leave this "
+            "loader out of prepare(), and move its batches to accelerator.device yourself"
+        )
+
+
+@functools.cache
+def _watch_loaders() -> None:
+    """PyTorch tells a sampler nothing of which batches have reached the loop."""
+    iterate, begin = DataLoader.__iter__, _BaseDataLoaderIter.__init__
+
+    @functools.wraps(iterate)
+    def iterate_with_sampler(loader: Any) -> Any:
+        sampler = shard_sampler_in(loader)
+        if sampler is None:
+            return iterate(loader)
+        _refuse_accelerate(sampler)
+        return iter(reader_of(loader))
+
+    @functools.wraps(begin)
+    def begin_unless_lossy(iterator: Any, loader: Any) -> None:
+        if loader.num_workers > 0 and shard_sampler_in(loader) is not None:
             raise ValueError(
-                f"ShardSampler cannot tell which rows {type(caller).__name__} has handed to the "
+                f"ShardSampler cannot tell which rows {type(iterator).__name__} has handed to the "
                 "loop; use torch.utils.data.DataLoader, or num_workers=0"
             )
-        frame = frame.f_back
-    return None
+        begin(iterator, loader)
 
-
-def _count_deliveries(loader: Any, delivered: _core.Pass) -> None:
-    """Advances `delivered` as the loop gets each batch."""
-    # A strong reference would keep the workers alive after a `break`.
-    reference = weakref.ref(loader)
-    counted = 0
-
-    def next_data() -> Any:
-        nonlocal counted
-        current: Any = reference()
-        if not getattr(current, "_in_order", True):
-            raise ValueError("ShardSampler needs in_order=True to know which rows were read")
-        try:
-            batch = type(current)._next_data(current)
-        except StopIteration:
-            while delivered.advance():
-                pass
-            raise
-        # By more than one if the loop has gone on after a batch that raised.
-        while counted < current._rcvd_idx:
-            delivered.advance()
-            counted += 1
-        return batch
-
-    loader._next_data = next_data
+    DataLoader.__iter__ = iterate_with_sampler
+    _BaseDataLoaderIter.__init__ = begin_unless_lossy

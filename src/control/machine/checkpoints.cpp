@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "control/machine/save_rules.hpp"
 #include "control/machine/transition.hpp"
 
@@ -6,6 +8,19 @@ namespace oarlock::control {
 namespace {
 
 constexpr Seconds full_disk_horizon{48 * 3600};
+constexpr size_t most_contents_remembered = 10'000;
+
+std::string describe(const DataPositions& positions) {
+  std::string text;
+  for (const auto& [name, at] : positions) text += fmt::format(" {} {}", at.epoch, at.rows);
+  return text;
+}
+
+/// The scores that may count steps or epochs.
+Scores counters_of(Scores scores) {
+  std::erase_if(scores, [](const auto& entry) { return entry.second != std::floor(entry.second); });
+  return scores;
+}
 
 }  // namespace
 
@@ -54,8 +69,8 @@ bool Transition::repeats_start(const PendingSave& save) const {
   if (run.checkpoints.empty()) return false;
   const CheckpointInfo& before = run.checkpoints.back().info;
   const CheckpointInfo& now = save.info;
-  const bool has_same_step = before.scores.contains("step") && now.scores.contains("step") &&
-                             before.scores.at("step") == now.scores.at("step");
+  const Scores counters = counters_of(now.scores);
+  const bool has_same_step = !counters.empty() && counters == counters_of(before.scores);
   const bool has_same_contents = !save.contents.empty() && save.contents == run.newest_contents;
   return before.save.attempt != now.save.attempt && before.stage == now.stage &&
          (has_same_contents || (has_same_step && before.step == now.step)) &&
@@ -91,10 +106,16 @@ void Transition::add_checkpoint(const PendingSave& save, const Committed& commit
   Saves& saves = attempt_.saves;
   Run& run = state_.run;
   const auto& best = run.spec.retention.best;
+  if (run.first_saved_in.size() > most_contents_remembered) run.first_saved_in.clear();
+  const int attempt = save.info.save.attempt;
+  const size_t hash = std::hash<std::string>()(save.contents + describe(save.info.datasets));
+  const bool was_saved_before =
+      run.first_saved_in.try_emplace(hash, attempt).first->second != attempt;
   if (!repeats_start(save)) {
-    run.restarts_without_checkpoint = 0;
+    if (!was_saved_before) run.restarts_without_checkpoint = 0;
   } else if (const CheckpointInfo& before = run.checkpoints.back().info;
-             save.contents == run.newest_contents && !(best && before.scores.contains(best->metric))) {
+             save.contents == run.newest_contents &&
+             !(best && before.scores.contains(best->metric))) {
     run.repeated.insert(before.number);
   }
   run.newest_contents = save.contents;
@@ -147,9 +168,8 @@ void Transition::prune() {
   if (retention.last.value_or(retention.best ? 1 : INT32_MAX) == INT32_MAX) return;
   std::vector<CheckpointRef> distinct;
   if (!run.repeated.empty()) {
-    std::ranges::copy_if(run.checkpoints, std::back_inserter(distinct), [&](const auto& one) {
-      return !run.repeated.contains(one.info.number);
-    });
+    std::ranges::copy_if(run.checkpoints, std::back_inserter(distinct),
+                         [&](const auto& one) { return !run.repeated.contains(one.info.number); });
   }
   auto kept = retained(run.repeated.empty() ? run.checkpoints : distinct, run.spec.retention);
   if (!attempt_.record.ended) {

@@ -9,6 +9,8 @@ namespace {
 /// For a rank that has not yet shown whether it makes the call, and for one that made the last.
 constexpr Seconds wait_for_unknown_rank{1};
 constexpr Seconds wait_for_known_rank{10};
+/// After a fault, before the ranks that are left are stopped.
+constexpr Seconds wait_after_fault{0.25};
 /// How far a rank may be ahead of rank 0 and still have its calls kept.
 constexpr size_t most_early_calls = 1000;
 
@@ -18,6 +20,7 @@ void Transition::note_call(const SaveMade& made) {
   Saves& saves = attempt_.saves;
   if (made.task >= state_.placement.world_size && made.save.form != SaveForm::lone_folder) return;
   if (made.save.form == SaveForm::state) saves.last_state_call[made.task] = made.save.sequence;
+  state_.run.other_ranks_save |= made.task > 0 && made.save.form == SaveForm::state;
   if (saves.closed.contains(made.save)) return;
   saves.calls[made.save].try_emplace(made.task, made.rank_state, made.step,
                                      made.told_scores.value_or(made.reported_scores));
@@ -48,6 +51,22 @@ Seconds Transition::patience_for(const SaveId& id, const PendingSave& save) cons
     }
   }
   return patience;
+}
+
+bool Transition::spares_late_ranks() const {
+  const Saves& saves = attempt_.saves;
+  const auto lead = saves.last_state_call.find(0);
+  if (!state_.run.other_ranks_save || lead == saves.last_state_call.end() ||
+      now_ >= attempt_.failed_at.value_or(Time()) + wait_after_fault) {
+    return false;
+  }
+  for (int rank = 1; rank < state_.placement.world_size; ++rank) {
+    const TaskStatus& status = attempt_.tasks[rank];
+    const auto last = saves.last_state_call.find(rank);
+    const bool is_late = last == saves.last_state_call.end() || last->second < lead->second;
+    if (is_late && !status.gone && !status.symptom && !is_at_rest(status)) return true;
+  }
+  return false;
 }
 
 void Transition::commit_written_saves(bool without_waiting) {

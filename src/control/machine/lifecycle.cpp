@@ -20,7 +20,16 @@ bool Transition::has_every_host() const {
 void Transition::proceed() {
   if (!has_every_host()) {
     state_.phase = Reserving{};
-    actions_.emplace_back(Reserve{});
+    Reserve reserve;
+    if (needs_same_ranks(state_.run) && may_shrink(state_.job.spec.cluster)) {
+      reserve.workers =
+          static_cast<int>(std::ranges::count(state_.placement.tasks, "worker", &Task::role));
+      announce("keeping_size",
+               fmt::format("the checkpoint loads only on {}, so the gang keeps that size",
+                           counted(state_.placement.world_size, "rank")),
+               true);
+    }
+    actions_.emplace_back(reserve);
   } else if (state_.run.active) {
     choose_checkpoint();
   } else {

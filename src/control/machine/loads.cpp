@@ -10,8 +10,12 @@ void Transition::hear(const CheckpointWanted& wanted) {
   Saves& saves = attempt_.saves;
   const bool is_ranked = wanted.task < state_.placement.world_size;
   const auto own = saves.last_of_task.find(wanted.task);
-  const bool has_saved = own != saves.last_of_task.end() && saves.stage_of_task[wanted.task] == wanted.stage;
-  Waiter waiter{agent_of(wanted.task), wanted, {}, !is_ranked || wanted.only_wait || wanted.newest || has_saved};
+  const bool has_saved =
+      own != saves.last_of_task.end() && saves.stage_of_task[wanted.task] == wanted.stage;
+  Waiter waiter{agent_of(wanted.task),
+                wanted,
+                {},
+                !is_ranked || wanted.only_wait || wanted.newest || has_saved};
   if (own != saves.last_of_task.end() && waiter.wants_newest) {
     waiter.saves = {own->second};
   } else if (waiter.wants_newest) {
@@ -69,10 +73,12 @@ bool Transition::answer(const Waiter& waiter) {
   const CheckpointWanted& wanted = waiter.wanted;
   const bool takes_any_stage =
       wanted.only_wait || (wanted.task >= state_.placement.world_size && wanted.stage.empty());
-  const auto newest = std::find_if(run.checkpoints.rbegin(), run.checkpoints.rend(), [&](const auto& one) {
-    return takes_any_stage || one.info.stage == wanted.stage;
-  });
-  given.checkpoint = waiter.wants_newest && newest != run.checkpoints.rend() ? *newest : start_of_stage(wanted.stage);
+  const auto newest = std::find_if(
+      run.checkpoints.rbegin(), run.checkpoints.rend(),
+      [&](const auto& one) { return takes_any_stage || one.info.stage == wanted.stage; });
+  given.checkpoint = waiter.wants_newest && newest != run.checkpoints.rend()
+                         ? *newest
+                         : start_of_stage(wanted.stage);
   if (given.checkpoint && given.checkpoint->own && !waiter.wanted.only_wait) {
     saves.in_use[waiter.wanted.task] = given.checkpoint->info.number;
   }

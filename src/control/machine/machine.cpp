@@ -8,6 +8,7 @@ namespace {
 constexpr Seconds exit_handler_time{3};
 constexpr Seconds slow_stop{1.5};
 constexpr Seconds slow_kill{60};
+constexpr Seconds look_for_late_ranks{0.005};
 
 }  // namespace
 
@@ -39,7 +40,7 @@ std::optional<Time> next_deadline(const State& state) {
           [](const Settling&) { return Deadline(); }, [](const Ended&) { return Deadline(); }},
       state.phase);
   return earliest({of_phase, attempt.saves.late_ranks_due,
- attempt.examination ? Deadline(attempt.examination->deadline) : Deadline()});
+                   attempt.examination ? Deadline(attempt.examination->deadline) : Deadline()});
 }
 
 std::string_view phase_name(const State& state) {
@@ -231,8 +232,10 @@ void Transition::on(Tick& /*tick*/) {
                          format_duration(state_.job.spec.grace)),
              true);
     end_yielding();
-  } else if (const auto* diagnosing = in<Diagnosing>()) {
-    if (diagnosing->deadline <= now_) examine_or_stop_for_failure();
+  } else if (auto* diagnosing = in<Diagnosing>()) {
+    if (diagnosing->deadline > now_) return;
+    if (!spares_late_ranks()) return examine_or_stop_for_failure();
+    diagnosing->deadline = now_ + look_for_late_ranks;
   } else if (const auto* evaluating = in<Evaluating>()) {
     if (evaluating->deadline > now_) return;
     announce("evaluator_stopped",

@@ -61,7 +61,10 @@ struct Tick {};
 using Event = std::variant<Begin, Reserved, ReserveRefused, Heard, HostLost, Cancel, Move, Printed,
                            StacksWanted, StartRun, Reported, CheckpointFound, CommitEnded, Tick>;
 
-struct Reserve {};
+struct Reserve {
+  /// If set, a gang that may shrink or grow must have just this many.
+  std::optional<int> workers;
+};
 struct Send {
   int agent = 0;
   ToAgent message;

@@ -22,6 +22,10 @@ bool can_move(const Run& run) {
   return calls_function(run.spec) || run.loads_checkpoints || run.spec.max_restarts > 0;
 }
 
+bool needs_same_ranks(const Run& run) {
+  return run.active && !run.checkpoints.empty() && run.checkpoints.back().info.needs_same_ranks;
+}
+
 std::optional<std::string> restart_after(const Run& run, const Symptom& cause) {
   const RunSpec& spec = run.spec;
   // These would only happen again.

@@ -99,6 +99,7 @@ void Transition::add_part(const SaveMade& made) {
   }
   if (!save.made.insert(made.task).second) return;
   save.absent.erase(made.task);
+  save.info.needs_same_ranks |= made.needs_same_ranks;
   if (made.task == *save.made.begin()) {
     save.info.step = made.step;
     save.info.stage = made.stage;

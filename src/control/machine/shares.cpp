@@ -13,7 +13,7 @@ void Transition::hear(const ShareTaken& taken) {
         taken.task,
         fmt::format("found other rows in dataset '{}', or another order, than {} did, so their "
                     "shares would not add up; give every rank the same data and seed, or pass "
- "split=False if each has its own rows already",
+                    "split=False if each has its own rows already",
                     taken.dataset, state_.placement.tasks[readers.first].name));
   }
   if (!taken.start.empty() && !readers.start) readers.start = {taken.start, taken.task};

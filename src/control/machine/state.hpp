@@ -157,11 +157,15 @@ struct Run {
   int restarts_without_checkpoint = 0;
   /// The checksums of the newest checkpoint's files, if this controller committed it.
   std::string newest_contents;
+  /// For the contents of recent checkpoints, as hashes, the attempt that first saved them.
+  std::map<size_t, int> first_saved_in;
   /// Checkpoints that a restart has saved again, and which no longer count towards --keep.
   std::set<int64_t> repeated;
   /// From --from-checkpoint.
   std::optional<CheckpointRef> given;
   bool has_stages = false;
+  /// Whether ranks besides rank 0 call save_checkpoint().
+  bool other_ranks_save = false;
   bool warned_of_order = false;
   /// Set once the user has asked to stop.
   std::optional<int> cancel_code;

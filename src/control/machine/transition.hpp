@@ -80,6 +80,9 @@ class Transition {
   void note_call(const SaveMade& made);
   /// How long a save that is written may wait for other ranks to make the call.
   Seconds patience_for(const SaveId& id, const PendingSave& save) const;
+  /// Whether a failed gang is left running a moment longer, for ranks that have yet to make rank
+  /// 0's last call.
+  bool spares_late_ranks() const;
   void commit_written_saves(bool without_waiting = false);
   /// What this attempt starts the stage from.
   std::optional<CheckpointRef> start_of_stage(const std::string& stage) const;

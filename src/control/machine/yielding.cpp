@@ -6,6 +6,11 @@ namespace oarlock::control {
 
 void Transition::on(Move& move) {
   if (in<Reserving>() != nullptr || state_.closing) return;
+  if (!move.urgent && needs_same_ranks(state_.run)) {
+    return announce("keeping_size",
+                    move.reason + "; the gang does not grow, since its checkpoint would not load",
+                    true);
+  }
   state_.misplaced = true;
   state_.must_leave |= move.urgent;
   const bool is_movable = !state_.run.active || can_move(state_.run);

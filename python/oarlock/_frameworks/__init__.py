@@ -1,0 +1,1 @@
+"""What the callbacks need to resume a framework's own loop and loaders."""

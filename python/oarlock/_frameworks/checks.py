@@ -1,0 +1,51 @@
+"""The mistakes that would let a framework's callback save or resume the wrong thing."""
+
+import os
+
+import oarlock
+from oarlock import _core
+
+_stages_saved: set[str] = set()
+
+
+def this_job() -> str:
+    """Marks a checkpoint at which training stopped early. Only another job trains on from it."""
+    return os.environ["OARLOCK_JOB"]
+
+
+def check_one_gang(processes: int, remedy: str) -> None:
+    """Ranks that train apart would all be resumed from rank 0's weights."""
+    if processes != oarlock.world_size():
+        raise ValueError(
+            f"the framework trains on {processes} of the job's {oarlock.world_size()} ranks, so "
+            f"they would not train together; {remedy}"
+        )
+
+
+def check_resumed(resumed: bool, call: str) -> None:
+    if not resumed:
+        raise ValueError(
+            f"the job has a checkpoint, and training did not start from it; call {call}"
+        )
+
+
+def check_first_run() -> None:
+    if has_saved():
+        raise ValueError(
+            "a training run has already saved checkpoints here, and a second would go on from its "
+            "end; put each in `with oarlock.stage(name):`, or leave the callback out of it"
+        )
+
+
+def note_save() -> None:
+    _stages_saved.add(_core.current_stage())
+
+
+def has_saved() -> bool:
+    """Whether a callback of this process has saved in the current stage."""
+    return _core.current_stage() in _stages_saved
+
+
+def check_interval(save_every_n_steps: int | None) -> None:
+    if save_every_n_steps is not None and save_every_n_steps < 1:
+        raise ValueError(f"save_every_n_steps must be at least 1, not {save_every_n_steps}")
