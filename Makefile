@@ -48,7 +48,7 @@ fuzz: .venv/dev.stamp
 	mkdir -p build/fuzz/corpus
 	cd build/fuzz && ./fuzz_parsers -seed=1 -max_total_time=$(FUZZ_SECONDS) -print_final_stats=1 -verbosity=0 corpus
 
-test-slow: test-cpp install framework-data old-frameworks fuzz test-installs
+test-slow: test-cpp install framework-data old-frameworks deepspeed fuzz test-installs
 	OARLOCK_TEST_BINARY=build/dev/oarlock $(ISOLATED) $(BIN)/pytest --numprocesses 2 $(SANITIZED_TESTS)
 	cmake --preset thread -DPython_EXECUTABLE=$(BIN)/python
 	cmake --build --preset thread

@@ -15,6 +15,7 @@ import goodput
 import history
 import jobs
 import launch
+import loaders
 import page
 import simulation
 import states
@@ -37,6 +38,7 @@ AREAS = {
     "history": history,
     "transfers": transfers,
     "data": data,
+    "loaders": loaders,
     "formats": formats,
     "simulation": simulation,
 }

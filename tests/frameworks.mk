@@ -3,11 +3,19 @@
 MODEL := all-MiniLM-L6-v2
 MODEL_FILES := config.json model.safetensors tokenizer.json tokenizer_config.json
 
-.PHONY: framework-data old-frameworks
+.PHONY: framework-data old-frameworks deepspeed
 
 framework-data: .venv/models/$(MODEL).stamp
 
 old-frameworks: .venv/old/mxnet.stamp .venv/old/estimator.stamp
+
+deepspeed: .venv/extra/deepspeed.stamp
+
+# Kept off the path of other tests, since the frameworks import it wherever they find it.
+.venv/extra/deepspeed.stamp: tests/resume/requirements-deepspeed.txt | .venv/dev.stamp
+	DS_ACCELERATOR=cpu $(BIN)/pip install --quiet --no-build-isolation --no-deps --upgrade \
+		--target $(basename $@) --requirement $<
+	touch $@
 
 .venv/models/$(MODEL).stamp: | .venv/dev.stamp
 	$(BIN)/python -m huggingface_hub.cli.hf download sentence-transformers/$(MODEL) $(MODEL_FILES) \

@@ -55,7 +55,7 @@ def test_saved_number_wins_over_a_reported_one(oarlock):
     assert kept(oarlock) == [2, 4]
 
 
-def test_loop_that_saves_and_then_reports_does_not_lose_its_best(oarlock):
+def test_loop_that_saves_and_then_reports_is_told_what_to_add_and_loses_nothing(oarlock):
     script = """
         for loss in sys.argv[1:]:
             oarlock.save_checkpoint(weights=b"")
@@ -63,10 +63,22 @@ def test_loop_that_saves_and_then_reports_does_not_lose_its_best(oarlock):
     """
     options = "--keep-best", "loss:min", "--resume"
     result = run_script(oarlock, script, *options, arguments=[5, 2, 4, 3, 1])
-    assert "the best is kept with the one before it" in result.stderr
-    assert kept(oarlock) == [2, 3, 5]
+    assert "save_checkpoint(loss=..., ...)" in result.stderr
+    assert kept(oarlock) == [1, 2, 3, 4, 5]
     run_script(oarlock, script, *options, arguments=[7, 8, 9])
-    assert kept(oarlock) == [2, 3, 5, 8]
+    assert kept(oarlock) == [1, 2, 3, 4, 5, 6, 7, 8]
+
+
+def test_reported_score_is_the_mean_over_the_ranks_that_reported_it(oarlock):
+    script = """
+        for step, losses in enumerate([(1, 9), (4, 2), (3, 5), (9, 9)]):
+            oarlock.report({"loss": losses[gang.rank]} if gang.rank < 2 else {"idle": 1})
+            oarlock.save_checkpoint(step=10 * step)
+            oarlock.wait_for_checkpoint()
+    """
+    run_script(oarlock, script, "-w", 3, "--keep-best", "loss:min")
+    listed = [(one["step"], one["scores"]["loss"]) for one in checkpoints_of(oarlock)]
+    assert listed == [(10, 3), (30, 9)]
 
 
 def test_misspelt_metric_warns_once_and_costs_no_checkpoint(oarlock):

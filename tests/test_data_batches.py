@@ -63,11 +63,11 @@ def test_bad_arguments_are_named(arguments, message):
         shard_of(data.from_numpy(COLUMNS | {"text": ["u", "v"]})).to_torch(**arguments)
 
 
-def test_break_does_not_end_an_epoch_but_asking_for_the_next_does():
+def test_a_pass_after_a_peek_is_whole_and_asking_for_the_next_epoch_ends_one():
     epochs = shard_of(data.range(6).repeat(3)).iter_datasets()
     first = next(epochs)
     next(iter(first.iter_batches(batch_size=2)))
-    assert values_of(first) == [[2, 3, 4, 5]]
+    assert values_of(first) == [[0, 1, 2, 3], [4, 5]]
     assert values_of(first) == [[0, 1, 2, 3], [4, 5]]
     next(iter(next(epochs).iter_batches(batch_size=2)))
     (last,) = epochs

@@ -97,7 +97,7 @@ def test_tensorflow_gets_the_same_batches_and_fetches_none_early(oarlock):
             print([len(x) for x, _ in batches])
     """
     lines = oarlock.run(oarlock.write("train.py", script)).lines("worker-0")
-    assert lines == ["[[0.0], [1.0]] [[5], [6]]", "[2, 1]", "[2, 2, 1]"]
+    assert lines == ["[[0.0], [1.0]] [[5], [6]]", "[2, 2, 1]", "[2, 2, 1]"]
 
 
 def test_readers_that_would_lose_or_repeat_rows_are_refused(oarlock):

@@ -28,23 +28,27 @@ READ = """
             for batch in epoch.iter_batches(batch_size=2):
                 seen.append([epoch.epoch, batch["id"].tolist()])
                 if len(seen) == stop:
-                    return
+                    return save()
+
+    def save():
+        if form == "checkpoint_dir":
+            with oarlock.checkpoint_dir() as folder:
+                (folder / "state").touch()
+        else:
+            getattr(oarlock, "save_" + form)(step=len(seen))
 
     read()
-    if form == "checkpoint_dir":
-        with oarlock.checkpoint_dir() as folder:
-            (folder / "state").touch()
-    else:
-        getattr(oarlock, "save_" + form)(step=len(seen))
     print(json.dumps({"seen": seen}))
 """
 
 
-def read(oarlock, ranks, form="checkpoint", stop=0, name="job", rows=20):
+def read(oarlock, ranks, form="checkpoint", stop=0, name="job", rows=20, options=(), code=0):
     """The epochs and rows in the order in which the ranks took them, and what was said."""
     oarlock.write("rows.csv", "id\n" + "".join(f"{row}\n" for row in range(rows)))
-    options = ["-n", name, "--resume", "-w", ranks, "--dataset", "train=rows.csv"]
-    result = oarlock.run(*options, oarlock.write("read.py", READ), form, stop)
+    options = ["-n", name, "--resume", "-w", ranks, "--dataset", "train=rows.csv", *options]
+    result = oarlock.run(*options, oarlock.write("read.py", READ), form, stop, code=code)
+    if code:
+        return [], result.stderr
     printed = result.json_by_task()
     steps = zip(*(printed[f"worker-{rank}"]["seen"] for rank in range(ranks)), strict=True)
     return [(epoch, row) for step in steps for epoch, batch in step for row in batch], result.stderr
@@ -58,10 +62,13 @@ def test_three_ranks_save_in_the_second_epoch_and_two_read_the_rest(oarlock, for
     assert before + after == read(oarlock, 1, name="unbroken")[0]
 
 
-def test_changed_data_warns_and_starts_at_the_beginning(oarlock):
+def test_changed_data_is_refused_in_its_own_job_and_begun_anew_in_another(oarlock):
     read(oarlock, 1, stop=3)
-    after, said = read(oarlock, 1, rows=21)
+    _, said = read(oarlock, 1, rows=21, code=1)
     assert "dataset 'train' or its order has changed" in said
+    assert "--from-checkpoint" in said
+    after, said = read(oarlock, 1, rows=21, name="new", options=["--from-checkpoint", "job"])
+    assert "so it is read from the beginning" in said
     assert len(after) == 42
 
 

@@ -19,10 +19,18 @@ def gang(rows, ranks, seed=None, even=True):
     return [_core.Cursor("rows", [(0, rows, None)], seed, r, ranks, even) for r in range(ranks)]
 
 
-def read(cursors, size, steps=None, drop_last=False):
-    """Each rank's batches, to the end of the epoch or for that many steps."""
-    passes = [_core.Pass(cursor, cursor.epoch, size, drop_last) for cursor in cursors]
-    return [[one.rows for _ in itertools.islice(iter(one.advance, 0), steps)] for one in passes]
+def read(cursors, size, steps=None, drop_last=False, save_to=None):
+    """Each rank's batches, to the end of the epoch or for that many steps.
+
+    `save_to` gets the position while the passes are still open, as a checkpoint does.
+    """
+    passes = [_core.Pass(cursor, size, drop_last, None) for cursor in cursors]
+    batches = [[one.rows for _ in itertools.islice(iter(one.take, 0), steps)] for one in passes]
+    for one in passes:
+        one.deliver_rest()
+    if save_to is not None:
+        save_to.move_to(cursors[0])
+    return batches
 
 
 def in_order(batches):
@@ -57,10 +65,9 @@ def test_resumes_on_any_ranks_neither_lose_nor_repeat_a_row(rows, seed, attempts
         cursors = gang(rows, ranks, seed)
         for cursor in cursors:
             cursor.move_to(saved)
-        batches = read(cursors, size, steps)
+        batches = read(cursors, size, steps, save_to=saved)
         assert len({len(of_rank) for of_rank in batches}) == 1
         seen += in_order(batches)
-        saved = cursors[0]
     alone = gang(rows, 1, seed)
     assert seen == [row for _ in range(saved.epoch) for row in in_order(read(alone, 64))]
 

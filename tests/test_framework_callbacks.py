@@ -61,8 +61,8 @@ def test_trainer_goes_on_from_the_step_at_which_it_stopped(oarlock, program):
     [KERAS_ON_JAX, pytest.param(["--env", "KERAS_BACKEND=torch"], marks=pytest.mark.slow)],
     ids=["jax", "torch"],
 )
-def test_keras_keeps_its_weights_and_begins_the_epoch_again(oarlock, options):
-    assert kill_preempt_and_resume(oarlock, "on_keras.py", *options) == list(range(10, 18))
+def test_keras_goes_on_from_the_step_at_which_it_stopped(oarlock, options):
+    assert kill_preempt_and_resume(oarlock, "on_keras.py", *options) == list(range(11, 17))
     assert reported(oarlock, "epoch") == [0, 1, 2, 3]
 
 
@@ -161,6 +161,6 @@ def test_keras_on_tensorflow_resumes_and_refuses_what_it_cannot_resume(oarlock):
     script = oarlock.write("train.py", program)
     _, unbroken = oarlock.run(script, 1, 4, 1).lines("worker-0")
     job = "-n", "job", "--resume", script
-    assert "follow one call of fit()" in oarlock.run(*job, 1, 2, 2, code=1).stderr
+    assert "oarlock.stage" in oarlock.run(*job, 1, 2, 2, code=1).stderr
     assert "of another model" in oarlock.run(*job, 3, 4, 1, code=1).stderr
-    assert oarlock.run(*job, 1, 4, 1).lines("worker-0") == ["[2, 3]", unbroken]
+    assert oarlock.run(*job, 1, 4, 1).lines("worker-0") == ["[0, 1, 2, 3]", unbroken]

@@ -143,7 +143,10 @@ class OarlockCallback(keras.callbacks.Callback):  # type: ignore[misc]
             _core.keep_number_of_ranks()
         common = {
             **keras_state.describe_variables(model),
-            **{"epoch": epoch, "step": self._step, "batch": batch, "ranks": oarlock.world_size()},
+            "epoch": epoch,
+            "step": self._step,
+            "batch": batch,
+            "ranks": oarlock.world_size(),
             "data": data,
             "callbacks": self._others.describe(),
             "stopped_in": checks.this_job() if model.stop_training else None,

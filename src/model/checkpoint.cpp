@@ -1,6 +1,7 @@
 #include "model/checkpoint.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 namespace oarlock {
 
@@ -67,6 +68,11 @@ void retain_of_stage(const Refs& checkpoints, const Retention& retention, std::s
 }
 
 }  // namespace
+
+Scores counters_of(Scores scores) {
+  std::erase_if(scores, [](const auto& entry) { return entry.second != std::floor(entry.second); });
+  return scores;
+}
 
 std::vector<const CheckpointRef*> rank_checkpoints(std::span<const CheckpointRef> checkpoints,
                                                    const Best& best) {

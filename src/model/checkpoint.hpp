@@ -165,6 +165,9 @@ struct Committed {
   std::optional<uint64_t> room_left;
 };
 
+/// The scores that are whole numbers, and so may count steps or epochs.
+Scores counters_of(Scores scores);
+
 /// The best first; those with no score for the metric are left out, and all are if one of their
 /// scores is doubtful. Of equals, the newer is better.
 std::vector<const CheckpointRef*> rank_checkpoints(std::span<const CheckpointRef> checkpoints,

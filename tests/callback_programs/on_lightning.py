@@ -41,8 +41,7 @@ def train(callbacks, checkpoint):
         enable_model_summary=False,
         logger=False,
     )
-    # A rank's batches are all alike, since Lightning does not keep a plain loader's position.
-    rows = torch.tensor([[1.0, oarlock.world_rank()]] * 8)
+    rows = torch.tensor([[row / 8, oarlock.world_rank()] for row in range(8)])
     trainer.fit(model, torch.utils.data.DataLoader(rows), ckpt_path=checkpoint)
     return model.layer.weight.tolist()
 

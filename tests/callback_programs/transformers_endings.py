@@ -38,7 +38,6 @@ def train(folder, callbacks, checkpoint):
         eval_strategy="epoch",
         save_strategy="epoch",
         disable_tqdm=True,
-        restore_callback_states_from_checkpoint=True,
         **ENDINGS[ENDING],
     )
     stoppers = [EarlyStoppingCallback(2)] if ENDING == "early" else []

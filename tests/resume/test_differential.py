@@ -94,7 +94,7 @@ def run_trials(oarlock, framework, ranks, trials):
     deaths = sum(len(trial.get("kills", ())) for trial in trials)
     options = "-n", "job", "--resume", "-w", ranks, "--max-restarts", deaths, *framework.options
     program = PROGRAMS / framework.program
-    oarlock.run(*options, program, json.dumps(trials), timeout=240 + 30 * deaths)
+    oarlock.run(*options, program, json.dumps(trials), timeout=600 + 30 * deaths)
     for trial in trials:
         if "kills" in trial:
             assert len((oarlock.cwd / f"{trial['name']}.deaths").read_text()) == len(trial["kills"])
@@ -109,10 +109,10 @@ def notes_of(oarlock, name):
     return notes
 
 
-def reports_by_trial(oarlock):
+def reports_by_trial(oarlock, *options):
     """Without those of speed, which Transformers makes."""
     found = collections.defaultdict(list)
-    for report in reports_of(oarlock):
+    for report in reports_of(oarlock, *options):
         step = report["values"].pop("step", None)
         ((name, values),) = report["values"].items()
         if "train_runtime" not in values:
@@ -128,7 +128,30 @@ def compare_with_unbroken(oarlock, framework, plans):
         trials.append({"name": kind, "kind": kind})
         trials += [{"name": f"{kind}-{n}", "kind": kind, "kills": k} for n, k in enumerate(kills)]
     run_trials(oarlock, framework, framework.ranks, trials)
-    reports = reports_by_trial(oarlock)
+    assert_same_as_unbroken(oarlock, framework, trials, reports_by_trial(oarlock))
+
+
+def compare_after_stops(oarlock, framework, kinds):
+    """Each kind is left at every step and finished by the next job, or left once more first."""
+    plans = {kind: (kind, []) for kind in kinds}
+    for kind in kinds:
+        for step in range(1, framework.steps[kind]):
+            plans[f"{kind}-{step}"] = kind, [step, 1][: 1 + step % 2]
+    for turn in range(3):
+        trials = [
+            {"name": name, "kind": kind, "abandon_after": [*steps, None, None, None][turn]}
+            for name, (kind, steps) in plans.items()
+        ]
+        run_trials(oarlock, framework, framework.ranks, trials)
+    # Stages take turns here, as in no program, so which reports stand is left to the kills.
+    reports = {
+        name: list(dict.fromkeys(map(repr, made)))
+        for name, made in reports_by_trial(oarlock, "--superseded").items()
+    }
+    assert_same_as_unbroken(oarlock, framework, trials, reports)
+
+
+def assert_same_as_unbroken(oarlock, framework, trials, reports):
     for trial in trials:
         name, kind = trial["name"], trial["kind"]
         unbroken = notes_of(oarlock, kind)
@@ -177,6 +200,12 @@ def test_a_kill_at_every_step_changes_nothing(oarlock, name, kind):
     steps = [*range(FRAMEWORKS[name].steps[kind]), "end"]
     twice = [step for step in steps for _ in range(2)]
     compare_with_unbroken(oarlock, FRAMEWORKS[name], {kind: [*([step] for step in steps), twice]})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", FRAMEWORKS)
+def test_a_stop_at_every_step_changes_nothing(oarlock, name):
+    compare_after_stops(oarlock, FRAMEWORKS[name], FRAMEWORKS[name].steps)
 
 
 @pytest.mark.slow

@@ -8,7 +8,7 @@ from typing import Any
 from torch.utils.data import BatchSampler, DataLoader, DistributedSampler
 
 from oarlock import _generators
-from oarlock._frameworks.own_loader import WholeOrder, place_in, spare_global_generator
+from oarlock._frameworks.own_loader import WholeOrder, place_in, keep_passes_apart
 from oarlock._frameworks.patches import Patches
 from oarlock._frameworks.places import CursorPlace, Place, StatefulPlace, follow
 from oarlock._frameworks.rank_files import Saved
@@ -50,7 +50,8 @@ class TrainingLoaders:
     def resume(self) -> None:
         fit_loop, saved = self._trainer.fit_loop, self.saved
         if saved is None:
-            return self._resume_from_lightnings_state()
+            self._resume_from_lightnings_state()
+            return
         first = saved.first["loaders"]
         if len(first["places"]) != len(self.places):
             raise ValueError(
@@ -61,7 +62,6 @@ class TrainingLoaders:
         for index, place in enumerate(self.places):
             own = saved.own and saved.own["loaders"]["places"][index]
             place.resume(own, first["places"][index], saved.ranks)
-        return None
 
     def batches_done(self) -> int | None:
         """As Lightning must count them, to give what is left of the longest loader."""
@@ -97,15 +97,16 @@ class TrainingLoaders:
             self._made_with = (self.saved.own or self.saved.first)["loaders"]["made_with"]
             with _generators.Preserved():
                 _generators.restore(self._made_with)
-                return original()
-        self._made_with = _generators.describe()
-        return original()
+                original()
+        else:
+            self._made_with = _generators.describe()
+            original()
 
     def _prepare(self, original: Callable[..., Any], given: Any, shuffle: bool, mode: Any) -> Any:
         is_divided = shard_sampler_in(given) is not None
         loader = given if is_divided else original(given, shuffle=shuffle, mode=mode)
         if mode != "train":
-            spare_global_generator(loader)
+            keep_passes_apart(loader)
             return loader
         division = self._trainer.distributed_sampler_kwargs or {}
         share = division.get("rank", 0), division.get("num_replicas", 1)

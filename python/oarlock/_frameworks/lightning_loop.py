@@ -61,13 +61,14 @@ class FitLoop:
     def _run(self, original: Method) -> None:
         fit_loop = self._trainer.fit_loop
         fit_loop.setup_data()
-        if self._saved is None or not fit_loop.skip:
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "You're resuming from a checkpoint that ended")
-                return original()  # type: ignore[no-any-return]
-        # The last save was before the end of training, where averaged weights take their place.
-        fit_loop.on_run_start()
-        fit_loop.on_run_end()
+        if self._saved is not None and fit_loop.skip:
+            # The last save was before the end of training, where averaged weights take their place.
+            fit_loop.on_run_start()
+            fit_loop.on_run_end()
+            return
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "You're resuming from a checkpoint that ended")
+            original()
 
     def _start(self, original: Method) -> None:
         trainer, saved = self._trainer, self._saved

@@ -12,6 +12,7 @@ import torch
 from torch.utils.data import DataLoader, IterableDataset
 
 from oarlock import _core, _generators
+from oarlock._frameworks.patches import Patches
 from oarlock._frameworks.places import (
     CursorPlace,
     Place,
@@ -56,11 +57,16 @@ def is_indexed(loader: Any) -> bool:
     return is_plain and not hasattr(loader.dataset, "state_dict")
 
 
-def spare_global_generator(loader: Any) -> None:
-    """A loader with persistent workers draws from it in its first pass alone, as a restart would
-    do again."""
-    if isinstance(loader, DataLoader) and loader.persistent_workers and loader.generator is None:
-        loader.generator = torch.Generator()
+def keep_passes_apart(loader: Any) -> None:
+    """For a validation loader, whose persistent workers would carry their generators from one pass
+    to the next, where no checkpoint has them."""
+    if not isinstance(loader, DataLoader) or not loader.persistent_workers:
+        return
+    if not is_indexed(loader):
+        vars(loader)["persistent_workers"] = False
+    elif "_oarlock_iter" not in vars(loader) and shard_sampler_in(loader) is None:
+        place = IndexedPlace(loader, lambda: False, (_core.world_rank(), 1), None)
+        Patches().divert_iteration(loader, lambda _: place.iterate())
 
 
 class _RepeatedPlace(Place):

@@ -15,7 +15,7 @@ from oarlock import _core, _rank_state
 from oarlock._frameworks import rank_files
 from oarlock._frameworks.accelerate_loader import place_in_any
 from oarlock._frameworks.checks import this_job
-from oarlock._frameworks.own_loader import spare_global_generator
+from oarlock._frameworks.own_loader import keep_passes_apart
 from oarlock._frameworks.patches import Patches
 from oarlock._frameworks.places import Place, follow
 
@@ -230,7 +230,7 @@ def _has_length(loader: Any) -> bool:
 
 def _get_eval_loader(original: Method, *arguments: Any, **keywords: Any) -> Any:
     loader = original(*arguments, **keywords)
-    spare_global_generator(getattr(loader, "base_dataloader", loader))
+    keep_passes_apart(getattr(loader, "base_dataloader", loader))
     return loader
 
 

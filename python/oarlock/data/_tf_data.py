@@ -1,4 +1,4 @@
-"""A shard as a `tf.data.Dataset`, whose batches count as read only once they leave its last step."""
+"""A shard as a `tf.data.Dataset`, whose batches count as read once they leave its last step."""
 
 import functools
 import weakref

@@ -1,5 +1,3 @@
-#include <cmath>
-
 #include "control/machine/save_rules.hpp"
 #include "control/machine/transition.hpp"
 
@@ -14,12 +12,6 @@ std::string describe(const DataPositions& positions) {
   std::string text;
   for (const auto& [name, at] : positions) text += fmt::format(" {} {}", at.epoch, at.rows);
   return text;
-}
-
-/// The scores that may count steps or epochs.
-Scores counters_of(Scores scores) {
-  std::erase_if(scores, [](const auto& entry) { return entry.second != std::floor(entry.second); });
-  return scores;
 }
 
 /// What the run has itself just committed to a URL is not a stranger's for being found there.

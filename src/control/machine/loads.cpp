@@ -29,15 +29,35 @@ void Transition::hear(const CheckpointWanted& wanted) {
   if (waiter.wants_newest && (is_ranked || wanted.only_wait)) persist_for(waiter);
   Run& run = state_.run;
   run.loads_checkpoints |= is_ranked && !wanted.only_wait;
-  if (const auto start = start_of_stage(wanted.stage);
-      start && is_ranked && !wanted.only_wait && !has_saved &&
+  const auto start = start_of_stage(wanted.stage);
+  if (run.start && (start || run.start->own) && is_ranked && !wanted.only_wait && !has_saved &&
       saves.resumed_stages.insert(wanted.stage).second) {
     // The reports of every stage stand up to the newest checkpoint of any.
-    attempt_.record.resumed_at = run.start.value().info.step;
-    actions_.emplace_back(ResumeReports{start->info.step});
+    attempt_.record.resumed_at = run.start->info.step;
+    actions_.emplace_back(ResumeReports{(start ? start : run.start)->info.step});
     actions_.emplace_back(SaveAttempt{attempt_.record});
   }
   if (!answer(waiter)) saves.waiters.push_back(std::move(waiter));
+}
+
+int64_t Transition::step_of_save(const SaveMade& made) {
+  auto& resumed_at = attempt_.record.resumed_at;
+  if (!resumed_at || !state_.run.start || made.task >= state_.placement.world_size)
+    return made.step;
+  const CheckpointInfo& start = state_.run.start->info;
+  const bool is_further = std::ranges::any_of(counters_of(made.scores), [&](const auto& counter) {
+    return start.scores.contains(counter.first) && start.scores.at(counter.first) < counter.second;
+  });
+  // The run has made one report after each save, and its state has now got further with none. So
+  // the report that followed the checkpoint is not made again, and must stand.
+  if (is_further && attempt_.saves.last_of_task.empty() && made.step == *resumed_at &&
+      made.step + 1 == start.number) {
+    ++*resumed_at;
+    actions_.emplace_back(SaveAttempt{attempt_.record});
+  }
+  // A stage that had ended may also be trained further, after the reports of those that followed.
+  if (made.step < *resumed_at) actions_.emplace_back(ResumeReports{*resumed_at});
+  return std::max(made.step, *resumed_at);
 }
 
 std::optional<CheckpointRef> Transition::start_of_stage(const std::string& stage) const {

@@ -36,6 +36,7 @@ void Transition::hear(const SaveMade& made) {
   Saves& saves = attempt_.saves;
   const Placement& placement = state_.placement;
   if (made.save.attempt != attempt_.record.number) return;
+  const int64_t step = step_of_save(made);
   const auto [last, is_first] = saves.last_of_task.try_emplace(made.task, made.save);
   if (!is_first && last->second == made.save) return;
   last->second = made.save;
@@ -53,7 +54,7 @@ void Transition::hear(const SaveMade& made) {
     release(made.save, made.task);
   } else if (has_part_in(made.task, made.save, placement)) {
     saves.lead_saved_state |= family_of(made.save.form) == SaveForm::state;
-    add_part(made);
+    add_part(made, step);
   }
   commit_written_saves();
   review_missing_parts();
@@ -80,7 +81,7 @@ void Transition::note_call_without_pieces(const SaveMade& made) {
   close_save(with_pieces);
 }
 
-void Transition::add_part(const SaveMade& made) {
+void Transition::add_part(const SaveMade& made, int64_t step) {
   Saves& saves = attempt_.saves;
   const Placement& placement = state_.placement;
   const SaveId& id = made.save;
@@ -101,7 +102,7 @@ void Transition::add_part(const SaveMade& made) {
   save.absent.erase(made.task);
   save.info.needs_same_ranks |= made.needs_same_ranks;
   if (made.task == *save.made.begin()) {
-    save.info.step = made.step;
+    save.info.step = step;
     save.info.stage = made.stage;
     save.has_told_scores = made.told_scores.has_value();
     save.info.scores = made.scores;

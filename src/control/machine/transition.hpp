@@ -75,7 +75,9 @@ class Transition {
   void hear(const SaveMade& made);
   void hear(const PartWritten& written);
   void note_call_without_pieces(const SaveMade& made);
-  void add_part(const SaveMade& made);
+  void add_part(const SaveMade& made, int64_t step);
+  /// How many reports stand before the save.
+  int64_t step_of_save(const SaveMade& made);
   void commit(const SaveId& id);
   void note_call(const SaveMade& made);
   /// How long a save that is written may wait for other ranks to make the call.

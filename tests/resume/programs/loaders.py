@@ -99,7 +99,9 @@ WORKERS = {"num_workers": 2, "multiprocessing_context": "fork"}
 LOADERS = {
     "shuffled": lambda: data.DataLoader(Rows(), BATCH, shuffle=True),
     "workers": lambda: data.DataLoader(Rows(), BATCH, shuffle=True, **WORKERS),
-    "persistent": lambda: data.DataLoader(Rows(), BATCH, True, persistent_workers=True, **WORKERS),
+    "persistent": lambda: data.DataLoader(
+        Rows(), BATCH, shuffle=True, persistent_workers=True, **WORKERS
+    ),
     "weighted": lambda: data.DataLoader(
         Rows(), BATCH, sampler=data.WeightedRandomSampler(range(1, ROWS + 1), ROWS, False)
     ),
