@@ -17,6 +17,7 @@ import jobs
 import launch
 import loaders
 import page
+import script_heads
 import simulation
 import states
 import trainer
@@ -27,6 +28,7 @@ from harness import describe_machine, format_table
 AREAS = {
     "launch": launch,
     "finetune": finetune,
+    "heads": script_heads,
     "goodput": goodput,
     "chaos": chaos,
     "checkpoints": checkpoints,

@@ -3,7 +3,7 @@
 MODEL := all-MiniLM-L6-v2
 MODEL_FILES := config.json model.safetensors tokenizer.json tokenizer_config.json
 
-.PHONY: framework-data old-frameworks deepspeed
+.PHONY: framework-data old-frameworks head-libraries deepspeed
 
 framework-data: .venv/models/$(MODEL).stamp
 
@@ -17,12 +17,21 @@ deepspeed: .venv/extra/deepspeed.stamp
 		--target $(basename $@) --requirement $<
 	touch $@
 
+head-libraries: .venv/heads.stamp
+
 .venv/models/$(MODEL).stamp: | .venv/dev.stamp
 	$(BIN)/python -m huggingface_hub.cli.hf download sentence-transformers/$(MODEL) $(MODEL_FILES) \
 		--local-dir $(basename $@)
 	touch $@
 
-.venv/old/%.stamp: examples/frameworks/requirements-%.txt | .venv/dev.stamp
+define make-environment
 	$(BIN)/python -m venv --clear $(basename $@)
 	$(basename $@)/bin/pip install --quiet --requirement $<
 	touch $@
+endef
+
+.venv/old/%.stamp: examples/frameworks/requirements-%.txt | .venv/dev.stamp
+	$(make-environment)
+
+.venv/heads.stamp: bench/heads/requirements.txt | .venv/dev.stamp
+	$(make-environment)

@@ -87,6 +87,27 @@ def test_gang_starts_small_and_grows_when_a_host_comes(hosts):
     assert hosts.finish(job).lines("worker-1") == ["size 2 {'saved': True}"]
 
 
+def test_gang_keeps_the_size_that_its_checkpoint_needs(hosts):
+    program = """
+        import os, time
+        import oarlock
+        state = oarlock.load_checkpoint()
+        oarlock.should_stop()
+        print("size", oarlock.world_size(), state)
+        while state is None and not oarlock.should_stop():
+            time.sleep(0.01)
+        oarlock._core.keep_number_of_ranks()
+        oarlock.save_checkpoint(saved=True)
+    """
+    options = ("--nnodes", "1:3", "--reserve-timeout", 0.1, "--max-restarts", 0)
+    job = hosts.start_node(0, *options, hosts.front.write("train.py", program))
+    job.wait_for("size 1 None")
+    hosts.others = [hosts.start_node(2)]
+    result = hosts.finish(job)
+    assert "loads only on 1 rank, so the gang keeps that size" in result.stderr
+    assert result.lines("worker-0") == ["size 1 None", "size 1 {'saved': True}"]
+
+
 def test_gang_that_would_lose_work_by_growing_stays_small(hosts):
     program = """
         import os, time

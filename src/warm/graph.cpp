@@ -77,11 +77,23 @@ std::map<size_t, std::string> Graph::with_dependents(std::map<size_t, std::strin
   return culprits;
 }
 
+std::optional<std::string> Graph::settings_seen_by(const Module& module, const Names& names) const {
+  for (const auto& name : names) {
+    if (!name.starts_with(settings_variable)) continue;
+    const std::string changed = name.substr(settings_variable.size()) + ".";
+    for (const size_t needed : module.needs) {
+      if ((modules[needed].name + ".").starts_with(changed)) return name;
+    }
+  }
+  return std::nullopt;
+}
+
 std::vector<Conflict> Graph::readers_of(const Names& names, const Part& part, bool strict) const {
   Names ordinary = names;
+  // A name with an underscore first is one library's note to itself, which no other looks for.
   std::erase_if(ordinary, [&](const std::string& name) {
-    return !strict || name.starts_with('/') || task_variables.contains(name) ||
-           imports[part.import].secrets.contains(name);
+    return !strict || name.starts_with('/') || name.starts_with('_') ||
+           task_variables.contains(name) || imports[part.import].secrets.contains(name);
   });
   std::vector<Conflict> named;
   std::vector<Conflict> possible;
@@ -91,6 +103,8 @@ std::vector<Conflict> Graph::readers_of(const Names& names, const Part& part, bo
         names, [&](const std::string& name) { return module.variables_read.contains(name); });
     if (read != names.end()) {
       named.push_back({index, "reads " + shown_variable(*read), {*read}});
+    } else if (const auto seen = strict ? settings_seen_by(module, names) : std::nullopt) {
+      named.push_back({index, "can read the " + seen->substr(1), {*seen}});
     } else if (module.can_read_any_variable && !ordinary.empty()) {
       possible.push_back({index, "can read " + *ordinary.begin(), ordinary});
     }
