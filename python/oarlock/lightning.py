@@ -34,7 +34,7 @@ def _base_classes() -> tuple[type, ...]:
 
 
 @functools.cache
-def _derived_from(kind: type, bases: tuple[type, ...]) -> type:
+def _derived_from(kind: Any, bases: tuple[type, ...]) -> type:
     missing = [base for base in bases if not issubclass(kind, base)]
     names = {"__module__": kind.__module__, "__qualname__": kind.__qualname__}
     return type(kind.__name__, (kind, *missing), names) if missing else kind
@@ -47,7 +47,8 @@ class OarlockCallback(*_base_classes()):  # type: ignore[misc]
     """
 
     def __new__(cls, *_: Any, **__: Any) -> "OarlockCallback":
-        return object.__new__(_derived_from(cls, _base_classes()))
+        kind: Any = cls
+        return object.__new__(_derived_from(kind, _base_classes()))
 
     def __init__(self, *, save_every_n_steps: int | None = None) -> None:
         checks.check_interval(save_every_n_steps)

@@ -45,7 +45,8 @@ def test_lightning_scores_resumes_any_hyperparameters_and_ends_with_averaged_wei
             return torch.optim.SGD(self.parameters(), lr=1.0)
 
     model = Line(pathlib.Path("data"))
-    callbacks = [L.pytorch.callbacks.EMAWeightAveraging(decay=0.5), OarlockCallback(save_every_n_steps=2)]
+    averaging = L.pytorch.callbacks.EMAWeightAveraging(decay=0.5)
+    callbacks = [averaging, OarlockCallback(save_every_n_steps=2)]
     trainer = L.Trainer(max_epochs=1, val_check_interval=8, callbacks=callbacks, logger=False,
                         enable_progress_bar=False, enable_model_summary=False)
     trainer.fit(model, DataLoader(range(40)), DataLoader(range(2)), ckpt_path=last_checkpoint())
@@ -84,12 +85,13 @@ def test_keras_keeps_every_optimizer(oarlock):
     def train(name, callbacks, **options):
         model = Pair()
         model.compile(**options)
+        rows = np.full((4, 1), 9, "float32")
         with oarlock.stage(name):
-            model.fit(np.full((4, 1), 9, "float32"), batch_size=1, epochs=4, verbose=0, callbacks=callbacks)
+            model.fit(rows, batch_size=1, epochs=4, verbose=0, callbacks=callbacks)
         return [int(one.iterations.numpy()) for one in model.of_each], float(model.maker.numpy())
 
     def faults(name):
-        return keras.callbacks.LambdaCallback(on_epoch_begin=lambda epoch, _: epoch == 2 and die_once(name))
+        return keras.callbacks.LambdaCallback(lambda epoch, _: epoch == 2 and die_once(name))
 
     ends = [train("default", [faults("a"), OarlockCallback()])]
     ends.append(train("none", [faults("b"), OarlockCallback()], optimizer=None))

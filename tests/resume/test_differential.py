@@ -59,7 +59,7 @@ FRAMEWORKS = {
     "lightning": Framework(
         "on_lightning.py",
         2,
-        kinds(f"{INDEXED} sampler-workers reloaded reader prepared-stream fsdp")
+        kinds(f"{INDEXED} sampler-workers reloaded reader generator prepared-stream fsdp")
         | kinds("bucketed stream stream-workers", 12, accumulated=4, max_steps=5, early=8),
         f"{INDEXED} sampler-workers prepared-stream",
     ),

@@ -222,7 +222,8 @@ def test_lightning_without_the_callback_may_make_its_sampler_anew(oarlock):
         def configure_optimizers(self):
             return None
 
-    lightning.Trainer(max_epochs=3, reload_dataloaders_every_n_epochs=1, barebones=True).fit(Model())
+    trainer = lightning.Trainer(max_epochs=3, reload_dataloaders_every_n_epochs=1, barebones=True)
+    trainer.fit(Model())
     say(rows=list(map(sorted, Model.rows)))
     """
     assert said(run_script(oarlock, TORCH + script)) == {"rows": [[*range(8)]] * 3}

@@ -61,7 +61,7 @@ def _main_variables(model: Any) -> list[Any]:
 
 def _other_optimizers(model: Any) -> dict[str, Any]:
     """Those in the attributes of the model and its layers, and in their lists and dicts."""
-    found = {}
+    found: dict[str, Any] = {}
     for number, layer in enumerate(model._flatten_layers()):
         for name, value in vars(layer).items():
             is_several = isinstance(value, list | tuple | dict)

@@ -8,7 +8,7 @@ from typing import Any
 from torch.utils.data import BatchSampler, DataLoader, DistributedSampler
 
 from oarlock import _generators
-from oarlock._frameworks.own_loader import WholeOrder, place_in, keep_passes_apart
+from oarlock._frameworks.own_loader import WholeOrder, keep_passes_apart, place_in
 from oarlock._frameworks.patches import Patches
 from oarlock._frameworks.places import CursorPlace, Place, StatefulPlace, follow
 from oarlock._frameworks.rank_files import Saved
@@ -173,7 +173,8 @@ class _StandIn:
         setattr(self._loader, name, value)
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._batches())
+        batches: Iterator[Any] = self._batches()
+        return batches
 
 
 class _SizedStandIn(_StandIn):

@@ -46,7 +46,8 @@ def place_in(
         return IndexedPlace(loader, is_ahead, share, whole_order)
     if hasattr(loader, "state_dict") and hasattr(loader, "load_state_dict"):
         return StatefulPlace(loader, is_ahead)
-    return StreamPlace(loader, loader.__iter__ if hasattr(loader, "__iter__") else None, share)
+    kind = IteratorPlace if isinstance(loader, Iterator) else StreamPlace
+    return kind(loader, lambda: iter(loader), share)
 
 
 def is_indexed(loader: Any) -> bool:
@@ -210,12 +211,12 @@ class StreamPlace(_RepeatedPlace):
     def __init__(
         self,
         loader: Any,
-        begin: Callable[[], Iterator[Any]] | None,
+        begin: Callable[[], Iterator[Any]],
         share: tuple[int, int],
         reads_for_all: bool = False,
     ) -> None:
         super().__init__(loader, share)
-        self._iterate = begin or (lambda: iter(loader))
+        self._iterate = begin
         self._reads_for_all = reads_for_all
         if isinstance(loader, DataLoader):
             # No checkpoint has what workers would carry from one pass to the next.
@@ -233,6 +234,28 @@ class StreamPlace(_RepeatedPlace):
         seed = _generators.seed_from_states()
         skipped = current["done"] // (self._size * (1 if self._reads_for_all else self._ranks))
         return read_privately(self._iterate(), seed, skipped)
+
+
+class IteratorPlace(StreamPlace):
+    """In a generator, of which each epoch takes the next batches. It is all one pass."""
+
+    _batches: Iterator[Any] | None = None
+    _undelivered = 0
+
+    def iterate(self) -> Iterator[Any]:
+        self._batches = self._batches or super().iterate()
+        for batch in self._batches:
+            self._undelivered += 1
+            yield batch
+
+    def deliver(self) -> None:
+        self._undelivered -= 1
+        super().deliver()
+
+    def end(self) -> None:
+        # The framework drops what it has read ahead.
+        while self._undelivered > 0:
+            self.deliver()
 
 
 def _share_of_rows(

@@ -30,7 +30,7 @@ def generators_of_dataset(dataset: Any, collate: Any = None) -> list[Any]:
     holders = [dataset, collate]
     for holder in holders:
         for name in _WRAPPED:
-            inner = getattr(holder, "__dict__", {}).get(name)
+            inner: Any = getattr(holder, "__dict__", {}).get(name)
             # A list under `dataset` is the rows themselves.
             is_several = isinstance(inner, list | tuple) and name != "dataset"
             for one in inner if is_several else [inner]:

@@ -84,17 +84,17 @@ class StreamFetcher:
 
     def _begin(self, epoch: int, place: Place, held: list[Any], seed: int) -> Iterator[Any]:
         dataset = self.dataset
+        iterator: Iterator[Any]
         if hasattr(dataset, "set_epoch"):
             dataset.set_epoch(epoch)
         seed_each(held, seed)
         if hasattr(dataset, "_starting_state_dict"):
             # `datasets` would begin every later pass of this epoch where a resume once did.
             dataset._starting_state_dict = None
-        if place.state is not None and self._is_stateful:
-            dataset.load_state_dict(pickle.loads(place.state))
-            return iter(dataset)
+        if is_loaded := place.state is not None and self._is_stateful:
+            dataset.load_state_dict(pickle.loads(place.state or b""))
         iterator = iter(dataset)
-        if place.rows > 0:
+        if place.rows > 0 and not is_loaded:
             first = list(itertools.islice(iterator, 1))
             if not first or digest_of(first[0]) != place.digest:
                 raise _core.CheckpointError(

@@ -14,7 +14,8 @@ class WrappedReading(Reading[Any]):
     """Notes how many of the inner sampler's batches went into each of the outer one's."""
 
     def __init__(self, outer: Any, inner: Any, batches: IndexedBatches) -> None:
-        super().__init__(inner.cursor, _core.Pass(inner.cursor, *inner.batching, None), _batches)
+        current = _core.Pass(inner.cursor, inner.batch_size, inner.drop_last, None)
+        super().__init__(inner.cursor, current, _batches)
         self.outer, self.inner, self.batches = outer, inner, batches
         self.undelivered: collections.deque[int] = collections.deque()
 

@@ -184,7 +184,7 @@ def prepare_data_loader(
     if is_distributed and group is None:
         ranks = rows.rank, rows.num_replicas
     if seed is None:
-        generator = loader.generator or getattr(rows, "generator", None)
+        generator: Any = loader.generator or getattr(rows, "generator", None)
         is_seeded = isinstance(generator, torch.Generator) and split
         seed = rows.seed if is_distributed else generator.initial_seed() if is_seeded else None
     common = seed_from(seed)

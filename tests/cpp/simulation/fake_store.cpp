@@ -1,6 +1,7 @@
 #include "fake_store.hpp"
 
 #include "checkpoint/folder_form.hpp"
+#include "checkpoint/format/checksum.hpp"
 #include "checkpoint/format/pieces.hpp"
 #include "referee.hpp"
 
@@ -14,7 +15,7 @@ WrittenPart FakeStore::add_part(const SaveId& save, int task, int world_size) {
   // A part's bytes are the name of its save.
   const std::string bytes = staging_name(save);
   files_[fmt::format("{}/{}", bytes, name)] = bytes;
-  WrittenPart part{{{name, bytes.size()}}};
+  WrittenPart part{{{name, bytes.size(), checksum(bytes)}}};
   if (save.form == SaveForm::pieces) {
     part.index =
         format_part_index({.pieces = {{"weights", "F32", {world_size}, "weights", {task}, {1}}}});

@@ -117,14 +117,26 @@ void ModelAgent::save(Process& process, SaveForm form) {
                   ++process.saves[form == SaveForm::pieces ? SaveForm::state : form],
                   plan_.controller};
   if (form == SaveForm::state && task != 0) {
-    tell(SaveMade{attempt_, task, id, Contribution::none});
+    tell(SaveMade{.attempt = attempt_,
+                  .task = task,
+                  .save = id,
+                  .contribution = Contribution::none,
+                  .rank_state = "generators"});
     return go_on(process);
   }
   if (process.save_failed) {
     tell(SaveMade{attempt_, task, id, Contribution::abandoned});
     return meet_failed_save(process);
   }
-  tell(SaveMade{attempt_, task, id, Contribution::part, {{"loss", world_.dice.below(5)}}});
+  // Each save is of a state that has got further.
+  const Scores scores{{"loss", world_.dice.below(5)},
+                      {"step", (int64_t{attempt_} << 20) + id.sequence}};
+  tell(SaveMade{.attempt = attempt_,
+                .task = task,
+                .save = id,
+                .contribution = Contribution::part,
+                .scores = scores,
+                .rank_state = "generators"});
   if (!is_folder(form)) held_[task] = id;
   if (plan_.run.persist_every && !is_folder(form)) {
     kept_.emplace_back(task, id);

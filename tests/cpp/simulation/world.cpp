@@ -197,7 +197,7 @@ void World::act(const Commit& action) {
     CommitEnded ended{action.info.save};
     store_is_full_ = strikes(Fault::failed_commit, 3);
     try {
-      ended.committed = catalog.commit(action.info, action.parts);
+      ended.committed = catalog.commit(action.info, action.parts, action.rank_states);
     } catch (const std::system_error& error) {
       ended.failure = error.what();
     }

@@ -3,9 +3,9 @@
 import torch
 import trials
 from accelerate import Accelerator, DeepSpeedPlugin
-from loaders import LOADERS, Net, Rows, bits_of
 
 import oarlock.accelerate
+from loaders import LOADERS, Net, Rows, bits_of
 
 
 class Count:

@@ -6,11 +6,11 @@ import os
 import torch
 import torchmetrics
 import trials
-from loaders import LOADERS, Net, Rows, bits_of
 from torch.distributed.fsdp import fully_shard
 
 import oarlock
 import oarlock.torch
+from loaders import LOADERS, Net, Rows, bits_of
 from oarlock.lightning import OarlockCallback, last_checkpoint
 
 L = importlib.import_module(os.environ.get("PACKAGE", "lightning.pytorch"))
@@ -51,6 +51,8 @@ class Model(L.LightningModule):
         kind = self.trial.kind
         if kind == "reader":
             return Reader()
+        if kind == "generator":
+            return (batch for _ in range(9) for batch in LOADERS["stream"]())
         if kind == "prepared-stream":
             return oarlock.torch.prepare_data_loader(LOADERS["stateful"]())
         return LOADERS.get(kind, LOADERS["sampler" if kind == "reloaded" else "shuffled"])()
@@ -102,6 +104,7 @@ def train(trial):
         "reloaded": {"reload_dataloaders_every_n_epochs": 1},
         "accumulated": {"accumulate_grad_batches": 2},
         "max-steps": {"max_epochs": None, "max_steps": 5},
+        "generator": {"limit_train_batches": 3},
         "bucketed": {"use_distributed_sampler": False},
     }.get(kind, {})
     trainer = L.Trainer(

@@ -6,10 +6,10 @@ import threading
 
 import torch
 import trials
-from loaders import LOADERS, Net, bits_of
 
 import oarlock
 import oarlock.torch
+from loaders import LOADERS, Net, bits_of
 
 
 def on_a_thread(batches):

@@ -2,10 +2,10 @@
 
 import torch
 import trials
-from loaders import Net, Rows, Stream, bits_of, of_datasets
 from transformers import EarlyStoppingCallback, Trainer, TrainerCallback, TrainingArguments
 
 import oarlock
+from loaders import Net, Rows, Stream, bits_of, of_datasets
 from oarlock.transformers import OarlockCallback, last_checkpoint
 
 STREAMS = {"stream": Stream, "datasets-shuffled": lambda: of_datasets(shuffled=True)}
