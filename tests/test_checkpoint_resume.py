@@ -112,7 +112,7 @@ LOAD, SAVE = "oarlock.load_checkpoint()", "oarlock.save_checkpoint(step=1)"
 @pytest.mark.parametrize(
     ("statements", "options", "code", "attempts"),
     [
-        ([LOAD, SAVE, "gang.attempt < 6 and die()"], [], 0, 7),
+        ([LOAD, SAVE.replace("1", "gang.attempt"), "gang.attempt < 6 and die()"], [], 0, 7),
         ([f"{LOAD} or {SAVE}", "die()"], [], KILLED, 4),
         ([LOAD, "die()"], [], KILLED, 1),
         ([SAVE, "oarlock.wait_for_checkpoint()", "die()"], [], KILLED, 1),

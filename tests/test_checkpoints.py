@@ -69,7 +69,8 @@ def test_listing_and_reading_outside_the_job(oarlock):
     first, second = checkpoints_of(oarlock, "--verify")
     assert (first["number"], first["form"], first["step"], first["attempt"]) == (1, "state", 2, 0)
     assert second["scores"] == {"epoch": 2, "loss": 0.5}
-    assert second["size"] == Path(second["path"], "state.safetensors").stat().st_size
+    files = [Path(second["path"], name) for name in ("state.safetensors", "ranks.jsonl")]
+    assert second["size"] == sum(file.stat().st_size for file in files)
     row = oarlock.cli("jobs", "checkpoints", "job").stdout.splitlines()[-1].split()
     assert row[:4] + row[-2:] == ["checkpoint_000002", "state", "4", "0", "epoch=2", "loss=0.5"]
 

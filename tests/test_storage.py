@@ -63,10 +63,8 @@ def test_mirror_resumes_the_job_on_a_fresh_machine(oarlock, server, s3, bucket, 
     job = ["-n", "job", "--checkpoint-url", f"s3://{bucket}/run", "--keep", 2, count]
     finish(oarlock, *job, "--", 4)
     assert numbers_in(s3.ls(f"{bucket}/run")) == [3, 4]
-    assert server.written(f"{bucket}/run/checkpoint_000004") == [
-        "state.safetensors",
-        "manifest.json",
-    ]
+    *files, last = server.written(f"{bucket}/run/checkpoint_000004")
+    assert (sorted(files), last) == (["ranks.jsonl", "state.safetensors"], "manifest.json")
 
     oarlock.wait_until_no_process_is_left()
     shutil.rmtree(oarlock.home)

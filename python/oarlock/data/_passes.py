@@ -101,16 +101,17 @@ class Delivery(Generic[Batch]):
         reading = self._reading
         if self._is_loops_own:
             reading.thread = threading.current_thread()
-        self._iterator = iter(reading)
-        if reading.current.may_be_peek:
-            self._before_peek = _generators.describe()
-            # An epoch that was saved at its last batch has none left for the peek.
-            if reading.current.ahead.rows > 0:
-                self._iterator = first_that_has_any(self._iterator, reading)
-            batch = next(self)
-            self._after_peek = _generators.describe()
-            return batch
-        return next(self)
+        # Asking this begins the pass.
+        is_part_way = reading.current.ahead.rows > 0
+        if not reading.current.may_be_peek:
+            self._iterator = iter(reading)
+            return next(self)
+        self._before_peek = _generators.describe()
+        # An epoch that was saved at its last batch has none left for the peek.
+        self._iterator = first_that_has_any(reading) if is_part_way else iter(reading)
+        batch = next(self)
+        self._after_peek = _generators.describe()
+        return batch
 
     def _end(self) -> None:
         self._iterator = iter(())
@@ -118,12 +119,14 @@ class Delivery(Generic[Batch]):
         self._reading.close()
 
 
-def first_that_has_any(iterator: Iterator[Batch], again: Iterable[Batch]) -> Iterator[Batch]:
+def first_that_has_any(reading: Iterable[Batch]) -> Iterator[Batch]:
+    """What is left of the epoch or, if that is nothing, the next one."""
+    iterator = iter(reading)
     for batch in iterator:
         yield batch
         yield from iterator
         return
-    yield from again
+    yield from reading
 
 
 class Reader(Generic[Batch]):

@@ -39,7 +39,7 @@ void FakeStore::write(const std::string& name, const Source& source) {
   for (const auto& file : file_names(listed)) {
     const auto found = files_.find(fmt::format("{}/{}", checkpoint_name(info.number), file));
     require(found != files_.end(), "a checkpoint is torn");
-    if (file == index_name) continue;
+    if (file == index_name || file == rank_states_name) continue;
     require(found->second == staging_name(info.save), "a checkpoint mixes two saves");
     ++parts;
   }
