@@ -46,6 +46,8 @@ class OarlockCallback(keras.callbacks.Callback):  # type: ignore[misc]
         )
         self._data: FitData | None = None
         self._step = 0
+        # The values of a resumed epoch's metrics, until its first step.
+        self._metrics: list[Any] | None = None
         self._patches = patches = Patches()
         patches.wrap(callbacks, "on_epoch_begin", self._begin_epoch)
         patches.wrap(callbacks, "on_epoch_end", self._end_epoch)
@@ -97,6 +99,8 @@ class OarlockCallback(keras.callbacks.Callback):  # type: ignore[misc]
             skipped = self._resume_epoch(self._data)
         saved_at = self._step
         for first, last, batches in self._data.steps(skipped):
+            if self._metrics is not None:
+                batches = self._restore_metrics(self._metrics, self._data.take(batches))
             stopping = oarlock.should_stop()
             every = self._save_every
             is_due = every is not None and self._step // every > saved_at // every
@@ -127,10 +131,18 @@ class OarlockCallback(keras.callbacks.Callback):  # type: ignore[misc]
             # The callbacks have begun the epoch a second time.
             self._restore(state)
             if own:
-                keras_state.assign(self.model.metrics_variables, own["metrics"])
+                self._metrics = own["metrics"]
             _rank_state.loaded.restore_generators()
         data.resume(own.get("data", state["data"]), state["batch"])
         return int(state["batch"])
+
+    def _restore_metrics(self, values: list[Any], batches: list[Any]) -> Iterator[Any]:
+        model, self._metrics = self.model, None
+        if len(model.metrics_variables) != len(values):
+            # On TensorFlow, the first step would make them.
+            model._symbolic_build(data_batch=batches[0])
+        keras_state.assign(model.metrics_variables, values)
+        return iter(batches)
 
     def _restore(self, state: dict[str, Any]) -> None:
         keras_state.restore_variables(self.model, state)
