@@ -156,8 +156,11 @@ def restore(described: "dict[str, Any]") -> None:
 
 def reseed(names: "Iterable[str]", seed: int) -> None:
     _import_all(names)
+    before = get_state(TORCH) if TORCH in sys.modules else None
     seed_all(seed)
-    if TORCH in sys.modules:
+    if before is not None:
+        # Samplers take their order from `initial_seed()`, so it must stay as on the other ranks.
+        set_state(TORCH, sys.modules[TORCH].cat([before[:8], get_state(TORCH)[8:]]))
         sys.modules[TORCH].cuda.manual_seed_all(seed)
 
 

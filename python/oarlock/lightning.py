@@ -22,7 +22,7 @@ _PACKAGES = "lightning.pytorch", "pytorch_lightning"
 
 def last_checkpoint() -> Path | None:
     """For `trainer.fit(..., ckpt_path=)`. None on a fresh start."""
-    folder = oarlock.load_checkpoint_dir(newest=checks.has_saved())
+    folder = checks.find_checkpoint()
     return None if folder is None else folder / _FILE
 
 

@@ -20,7 +20,7 @@ _BEST_MODEL = "best"
 
 def last_checkpoint() -> str | None:
     """For `trainer.train(resume_from_checkpoint=)`. None on a fresh start."""
-    folder = oarlock.load_checkpoint_dir(newest=checks.has_saved())
+    folder = checks.find_checkpoint()
     if folder is None:
         return None
     _put_best_model_back(folder)
@@ -48,7 +48,7 @@ class OarlockCallback(TrainerCallback):  # type: ignore[misc]
                 "of transformers.Trainer, in a version that has Trainer._run_epoch"
             )
         _core.limit_checkpoints(max(args.save_total_limit or 0, 0))
-        if (newest := oarlock.load_checkpoint_dir()) is not None:
+        if (newest := checks.find_checkpoint()) is not None:
             checks.check_resumed(
                 TrainerState.load_from_json(newest / _STATE).global_step == state.global_step,
                 "train(resume_from_checkpoint=oarlock.transformers.last_checkpoint())",

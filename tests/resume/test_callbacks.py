@@ -1,5 +1,7 @@
 """What the frameworks' callbacks must get right besides the differential test's programs."""
 
+import re
+
 import pytest
 
 from support.inside_the_loop import checkpoints_of, run_script
@@ -45,6 +47,9 @@ def test_lightning_scores_resumes_any_hyperparameters_and_ends_with_averaged_wei
             return torch.optim.SGD(self.parameters(), lr=1.0)
 
     model = Line(pathlib.Path("data"))
+    torch.manual_seed(0)
+    last_checkpoint()
+    assert torch.rand(()) == torch.rand((), generator=torch.Generator().manual_seed(0))
     averaging = L.pytorch.callbacks.EMAWeightAveraging(decay=0.5)
     callbacks = [averaging, OarlockCallback(save_every_n_steps=2)]
     trainer = L.Trainer(max_epochs=1, val_check_interval=8, callbacks=callbacks, logger=False,
@@ -60,6 +65,32 @@ def test_lightning_scores_resumes_any_hyperparameters_and_ends_with_averaged_wei
     assert "oarlock.stage" in second_fit
     kept = [(one["step"], one["scores"]["val_loss"]) for one in checkpoints_of(oarlock)]
     assert kept == [(16, 3), (40, 21)]
+
+
+@pytest.mark.slow
+def test_transformers_on_more_ranks_takes_the_rows_that_are_left_in_fewer_steps(oarlock):
+    script = """
+        import torch
+        from transformers import Trainer, TrainingArguments
+        from oarlock.transformers import OarlockCallback, last_checkpoint
+
+        class Model(torch.nn.Linear):
+            def forward(self, x):
+                if (oarlock.world_size(), trainer.state.global_step) == (1, 12):
+                    sys.exit()
+                print("row", int(x))
+                return {"loss": super().forward(x).sum()}
+
+        arguments = TrainingArguments(
+            num_train_epochs=2, per_device_train_batch_size=1, save_steps=4, use_cpu=True
+        )
+        rows = [{"x": torch.tensor([float(row)])} for row in range(20)]
+        trainer = Trainer(Model(1, 1), arguments, train_dataset=rows, callbacks=[OarlockCallback()])
+        print("steps", trainer.train(resume_from_checkpoint=last_checkpoint()).global_step)
+    """
+    printed = "".join(run_script(oarlock, script, "--resume", "-w", n).stdout for n in (1, 2))
+    assert sorted(map(int, re.findall(r"row (\d+)", printed))) == sorted([*range(20)] * 2)
+    assert re.findall(r"steps (\d+)", printed) == ["26", "26"]
 
 
 @pytest.mark.slow

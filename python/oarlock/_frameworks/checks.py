@@ -1,9 +1,10 @@
 """The mistakes that would let a framework's callback save or resume the wrong thing."""
 
 import os
+from pathlib import Path
 
 import oarlock
-from oarlock import _core
+from oarlock import _core, _generators
 
 _stages_saved: set[str] = set()
 
@@ -35,6 +36,13 @@ def check_first_run() -> None:
             "a training run has already saved checkpoints here, and a second would go on from its "
             "end; put each in `with oarlock.stage(name):`, or leave the callback out of it"
         )
+
+
+def find_checkpoint() -> Path | None:
+    """Leaves the generators alone, since the framework has yet to set up, as it did in the first
+    attempt. They are restored where its loop goes on."""
+    with _generators.Preserved():
+        return oarlock.load_checkpoint_dir(newest=has_saved())
 
 
 def note_save() -> None:

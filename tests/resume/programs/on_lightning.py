@@ -20,10 +20,10 @@ class Reader:
     """Its state differs by rank, and goes on from one epoch to the next."""
 
     def __init__(self):
-        self.offset = 100 * oarlock.world_rank()
+        self.offset = 300 * oarlock.world_rank()
 
     def __iter__(self):
-        for _ in range(3):
+        for _ in range(3 - self.offset % 3):
             self.offset += 1
             yield {"row": torch.tensor([self.offset]), "noise": torch.zeros(1)}
 

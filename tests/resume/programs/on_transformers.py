@@ -60,6 +60,7 @@ def train(trial):
         "eval_strategy": "epoch",
         "label_names": ["row"],
         "use_cpu": True,
+        "data_seed": 0,
         "disable_tqdm": True,
         "report_to": [],
         "ddp_find_unused_parameters": oarlock.world_size() > 2,
