@@ -174,4 +174,4 @@ class _Loop:
                 for loader in self._loaders
             ]
             rank_files.write(folder, {**position, "loaders": loaders})
-        checks.note_save()
+        checks.note_run()

@@ -1,5 +1,6 @@
 """Reports, checkpoints and preemption for Keras's `fit`, on any backend."""
 
+import copy
 import functools
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -83,6 +84,7 @@ class OarlockCallback(keras.callbacks.Callback):  # type: ignore[misc]
 
     def on_train_end(self, logs: Any = None) -> None:
         self._patches.undo()
+        checks.note_run()
         self.model._initial_epoch = None
         if self._data is not None:
             self._data.close()
@@ -121,7 +123,7 @@ class OarlockCallback(keras.callbacks.Callback):  # type: ignore[misc]
         state, self._resumed = self._resumed, None
         if state is None or "ranks" not in state:
             return 0
-        own = state["own"] or {}
+        own = state["own"] or state["first"]
         if state["batch"] > 0:
             if state["ranks"] != oarlock.world_size() and not data.reads_a_shard:
                 raise oarlock.CheckpointError(
@@ -130,10 +132,9 @@ class OarlockCallback(keras.callbacks.Callback):  # type: ignore[misc]
                 )
             # The callbacks have begun the epoch a second time.
             self._restore(state)
-            if own:
-                self._metrics = own["metrics"]
+            self._metrics = own["metrics"]
             _rank_state.loaded.restore_generators()
-        data.resume(own.get("data", state["data"]), state["batch"])
+        data.resume(own["data"], state["batch"])
         return int(state["batch"])
 
     def _restore_metrics(self, values: list[Any], batches: list[Any]) -> Iterator[Any]:
@@ -153,20 +154,21 @@ class OarlockCallback(keras.callbacks.Callback):  # type: ignore[misc]
         assert self._data is not None
         if batch > 0 and not self._data.reads_a_shard:
             _core.keep_number_of_ranks()
+        own = {"data": data, "metrics": keras_state.values_of(model.metrics_variables)}
         common = {
             **keras_state.describe_variables(model),
             "epoch": epoch,
             "step": self._step,
             "batch": batch,
             "ranks": oarlock.world_size(),
-            "data": data,
+            # For a rank that a gang has grown by.
+            "first": copy.deepcopy(own),
             "callbacks": self._others.describe(),
             "stopped_in": checks.this_job() if model.stop_training else None,
         }
-        own = {"data": data, "metrics": keras_state.values_of(model.metrics_variables)}
         state = scores | common if oarlock.world_rank() == 0 else {}
         oarlock.save_checkpoint(**state, own=oarlock.per_rank(own))
-        checks.note_save()
+        checks.note_run()
 
 
 def _ranks_that_train(model: Any) -> int:

@@ -96,6 +96,9 @@ class OarlockCallback(*_base_classes()):  # type: ignore[misc]
         if self._term_handler is not None and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, self._term_handler)
 
+    def on_train_end(self, trainer: Any, pl_module: Any) -> None:
+        checks.note_run()
+
     def on_train_batch_start(self, trainer: Any, *_: Any) -> None:
         self._before_step = dict(trainer._logger_connector._callback_metrics)
 
@@ -161,7 +164,7 @@ class OarlockCallback(*_base_classes()):  # type: ignore[misc]
             writer = trainer.strategy.checkpoint_io
             if isinstance(writer, module_of(trainer, "plugins.io").AsyncCheckpointIO):
                 _commit_after_writing(writer)
-        checks.note_save()
+        checks.note_run()
 
 
 def _broadcast_but_paths(original: Callable[..., Any], value: Any, *rest: Any, **named: Any) -> Any:

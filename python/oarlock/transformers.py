@@ -100,9 +100,12 @@ class OarlockCallback(TrainerCallback):  # type: ignore[misc]
                 _copy_model(best, folder / _BEST_MODEL)
             stopped_early = control.should_training_stop and state.global_step < state.max_steps
             self._loop.save(folder, stopped_early)
-        checks.note_save()
+        checks.note_run()
         if self._stopping:
             raise SystemExit
+
+    def on_train_end(self, *_: Any, **__: Any) -> None:
+        checks.note_run()
 
     def _save_if_told_to_stop(self, control: TrainerControl) -> None:
         self._stopping = oarlock.should_stop()

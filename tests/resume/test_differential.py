@@ -61,7 +61,7 @@ FRAMEWORKS = {
         2,
         kinds(f"{INDEXED} sampler-workers reloaded reader generator prepared-stream fsdp")
         | kinds("bucketed stream stream-workers", 12, accumulated=4, max_steps=5, early=8),
-        f"{INDEXED} sampler-workers prepared-stream",
+        "shuffled workers persistent sampler-workers prepared-stream",
     ),
     "pytorch_lightning": Framework(
         "on_lightning.py", 1, kinds("shuffled", 12), options=("--env", "PACKAGE=pytorch_lightning")

@@ -6,7 +6,7 @@ from pathlib import Path
 import oarlock
 from oarlock import _core, _generators
 
-_stages_saved: set[str] = set()
+_stages_run: set[str] = set()
 
 
 def this_job() -> str:
@@ -31,9 +31,9 @@ def check_resumed(resumed: bool, call: str) -> None:
 
 
 def check_first_run() -> None:
-    if has_saved():
+    if has_run():
         raise ValueError(
-            "a training run has already saved checkpoints here, and a second would go on from its "
+            "a training run has already had the checkpoints here, and a second would go on from its "
             "end; put each in `with oarlock.stage(name):`, or leave the callback out of it"
         )
 
@@ -42,16 +42,16 @@ def find_checkpoint() -> Path | None:
     """Leaves the generators alone, since the framework has yet to set up, as it did in the first
     attempt. They are restored where its loop goes on."""
     with _generators.Preserved():
-        return oarlock.load_checkpoint_dir(newest=has_saved())
+        return oarlock.load_checkpoint_dir(newest=has_run())
 
 
-def note_save() -> None:
-    _stages_saved.add(_core.current_stage())
+def note_run() -> None:
+    _stages_run.add(_core.current_stage())
 
 
-def has_saved() -> bool:
-    """Whether a callback of this process has saved in the current stage."""
-    return _core.current_stage() in _stages_saved
+def has_run() -> bool:
+    """Whether a callback of this process has saved, or has seen training end, in the current stage."""
+    return _core.current_stage() in _stages_run
 
 
 def check_interval(save_every_n_steps: int | None) -> None:

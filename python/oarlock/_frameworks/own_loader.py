@@ -168,12 +168,15 @@ class IndexedPlace(_RepeatedPlace):
         return self._whole_order is not None
 
     def _begin(self, current: State) -> Iterator[Any]:
+        rest = self._rest(current) if current["is_divided_anew"] else None
+        if rest is not None:
+            self._go_to_start(current)
         seed, order = _begin_order(self._loader._index_sampler, self._loader.generator)
         skipped = current["done"] // (self._size * self._ranks)
-        if current["is_divided_anew"]:
+        if rest is not None:
             # So that the samplers are left as a whole pass leaves them.
             collections.deque(order, maxlen=0)
-            order = iter(self._rest(current))
+            order = iter(rest)
         else:
             order = itertools.islice(order, skipped, None)
         seed = derive_seed(seed, self._rank)
@@ -187,9 +190,9 @@ class IndexedPlace(_RepeatedPlace):
     def _rest(self, current: State) -> list[list[Any]]:
         """This rank's share of what the ranks that began the pass would still have had."""
         assert self._whole_order is not None
-        sampler = copy_of(self._whole_order(current["ranks"]), self._loader.dataset)
         with _generators.Preserved():
             self._go_to_start(current)
+            sampler = copy_of(self._whole_order(current["ranks"]), self._loader.dataset)
             restore_copy(sampler, current["samplers"])
             batches = list(map(list, _begin_order(sampler, self._loader.generator)[1]))
         drop_last = getattr(sampler, "drop_last", False)

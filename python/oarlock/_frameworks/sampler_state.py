@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 
-from oarlock import _core
 from oarlock.torch._held_generators import is_generator, put_state, state_of
 from oarlock.torch._orders import nested_samplers
 
@@ -19,13 +18,13 @@ class SamplerState:
     def __init__(self, loader: Any) -> None:
         self._loader = loader
         self._dataset = getattr(loader, "dataset", None)
-        self._first = {key: _core.checksum(text) for key, text in self._plain_values().items()}
+        self._first = self._plain_values()
 
     def describe(self) -> dict[str, Any]:
         described = {
             key: {"value": text}
             for key, text in self._plain_values().items()
-            if key.endswith(".epoch") or self._first.get(key) != _core.checksum(text)
+            if key.endswith(".epoch") or self._first.get(key) != text
         }
         for key, part, name in _attributes(self._parts()):
             if is_generator(value := vars(part)[name]):
@@ -33,7 +32,13 @@ class SamplerState:
         return described
 
     def restore(self, described: dict[str, Any]) -> None:
-        _restore(self._parts(), described)
+        # What the description leaves out was as at first, and a pass may have changed it since.
+        reset = {
+            key: {"value": self._first[key]}
+            for key, text in self._plain_values().items()
+            if self._first.get(key, text) != text and not key.endswith(".epoch")
+        }
+        _restore(self._parts(), reset | described)
 
     def _parts(self) -> list[Any]:
         if not isinstance(self._loader, torch.utils.data.DataLoader):
