@@ -63,7 +63,8 @@ void await_unfinished_folders();
 /// A framework's own limit on the checkpoints that are kept. It holds unless the job has one.
 void limit_checkpoints(int count);
 
-/// Says that this task's next save loads only on as many ranks, so the gang must not shrink or grow.
+/// Says that this task's next save loads only on as many ranks, so the gang must not shrink or
+/// grow.
 void keep_number_of_ranks();
 
 }  // namespace oarlock::worker

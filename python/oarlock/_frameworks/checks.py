@@ -33,7 +33,7 @@ def check_resumed(resumed: bool, call: str) -> None:
 def check_first_run() -> None:
     if has_run():
         raise ValueError(
-            "a training run has already had the checkpoints here, and a second would go on from its "
+            "a training run has already had these checkpoints, and a second would go on from its "
             "end; put each in `with oarlock.stage(name):`, or leave the callback out of it"
         )
 
@@ -50,7 +50,7 @@ def note_run() -> None:
 
 
 def has_run() -> bool:
-    """Whether a callback of this process has saved, or has seen training end, in the current stage."""
+    """Whether a callback has saved, or has seen training end, in the current stage."""
     return _core.current_stage() in _stages_run
 
 

@@ -84,7 +84,6 @@ class StreamFetcher:
 
     def _begin(self, epoch: int, place: Place, held: list[Any], seed: int) -> Iterator[Any]:
         dataset = self.dataset
-        iterator: Iterator[Any]
         if hasattr(dataset, "set_epoch"):
             dataset.set_epoch(epoch)
         seed_each(held, seed)
@@ -93,7 +92,7 @@ class StreamFetcher:
             dataset._starting_state_dict = None
         if is_loaded := place.state is not None and self._is_stateful:
             dataset.load_state_dict(pickle.loads(place.state or b""))
-        iterator = iter(dataset)
+        iterator: Iterator[Any] = iter(dataset)
         if place.rows > 0 and not is_loaded:
             first = list(itertools.islice(iterator, 1))
             if not first or digest_of(first[0]) != place.digest:
