@@ -64,6 +64,12 @@ class SeededFetcher(Fetcher):
         if self._watch is None:
             self._watch = _Watch()
         indexes, of_pass, place = ticket
+        if not (self._for_rows or self._for_collating):
+            # One look is enough until something draws.
+            batch = super().__getitem__(ticket)
+            if not self._watch.drawn_from([]):
+                return batch
+            self._watch = _Watch()
         while True:
             self._seed_held(ticket)
             rows = self._load_seeded(ticket) if self._for_rows else self._load(indexes)

@@ -7,6 +7,8 @@ import pickle
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from torch.utils.data import default_collate, default_convert, get_worker_info
+
 from oarlock import _core, _generators, _rank_state
 from oarlock._generators import derive_seed
 from oarlock.data._passes import Reading
@@ -48,9 +50,15 @@ class StreamFetcher:
         return next(self._steps, None) if ticket else None
 
     def steps(self, epoch: int, seed: int, place: Place, seeds_collating: bool) -> Iterator[Step]:
-        collating = _generators.Private(seed)
-        for own, count, after in _generators.read_privately(self._read(epoch, seed, place), seed):
-            if not seeds_collating:
+        collating, steps = _generators.Private(seed), self._read(epoch, seed, place)
+        may_draw = self._collate not in (default_collate, default_convert)
+        if may_draw or get_worker_info() is None:
+            steps = _generators.read_privately(steps, seed)
+        else:
+            # Nothing else draws in this process, and swapping the generators takes time.
+            _generators.seed_all(seed)
+        for own, count, after in steps:
+            if not (seeds_collating and may_draw):
                 yield self._collate(own), count, after
                 continue
             with collating:
