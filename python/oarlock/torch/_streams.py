@@ -2,6 +2,7 @@
 
 import base64
 import collections
+import copy
 import itertools
 import pickle
 from collections.abc import Iterator
@@ -137,8 +138,8 @@ class StreamReading(Reading[Any]):
     def deliver(self) -> None:
         super().deliver()
         if self.undelivered:
-            copy, self.places[copy] = self.undelivered.popleft()
-            self.turn = (copy + 1) % len(self.places)
+            worker, self.places[worker] = self.undelivered.popleft()
+            self.turn = (worker + 1) % len(self.places)
 
     def take_notes(self, notes: dict[str, Any]) -> None:
         if not self.places:
@@ -185,21 +186,26 @@ def _counted(reading: StreamReading) -> Iterator[Any]:
     reading.find_places()
     start, of_pass = current.ahead, seed_of_pass(current, stream.seed)
     starts = [
-        (start.epoch, derive_seed(of_pass, copy), place)
-        for copy, place in enumerate(reading.places)
+        (start.epoch, derive_seed(of_pass, worker), place)
+        for worker, place in enumerate(reading.places)
     ]
     steps: Iterator[tuple[int, Step]]
     if stream.workers is None:
-        steps = zip(itertools.repeat(0), stream.fetcher.steps(*starts[0], reading.is_ahead))
+        fetcher = stream.fetcher
+        if current.slot > 0:
+            # The dataset's state must stay that of the pass which this one is inside.
+            fetcher = copy.copy(fetcher)
+            fetcher.dataset = copy.copy(fetcher.dataset)
+        steps = zip(itertools.repeat(0), fetcher.steps(*starts[0], reading.is_ahead))
     else:
         steps = _in_turn(stream.workers, starts, reading.turn, of_pass)
     is_first = start.rows == 0
-    for copy, (batch, rows, place) in steps:
+    for worker, (batch, rows, place) in steps:
         if is_first:
             stream.check.compare(of_pass, 0, place.digest or "")
             is_first = False
         current.count_batch(rows)
-        reading.undelivered.append((copy, place))
+        reading.undelivered.append((worker, place))
         yield batch
     current.count_end()
 
@@ -211,11 +217,11 @@ def _in_turn(
     tickets = itertools.chain([False] * turn, starts[turn:], starts[:turn], itertools.repeat(True))
     reading = set(range(len(starts)))
     for number, step in enumerate(workers.run(tickets, seed)):
-        copy = number % len(starts)
+        worker = number % len(starts)
         if step is not None:
-            yield copy, step
+            yield worker, step
         elif number >= turn:
-            reading.discard(copy)
+            reading.discard(worker)
             if not reading:
                 return
 
