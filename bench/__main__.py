@@ -15,6 +15,7 @@ import goodput
 import history
 import jobs
 import launch
+import loaders
 import page
 import script_heads
 import simulation
@@ -39,6 +40,7 @@ AREAS = {
     "history": history,
     "transfers": transfers,
     "data": data,
+    "loaders": loaders,
     "formats": formats,
     "simulation": simulation,
 }

@@ -8,6 +8,7 @@ namespace {
 constexpr Seconds exit_handler_time{3};
 constexpr Seconds slow_stop{1.5};
 constexpr Seconds slow_kill{60};
+constexpr Seconds look_for_late_ranks{0.005};
 
 }  // namespace
 
@@ -38,7 +39,8 @@ std::optional<Time> next_deadline(const State& state) {
           },
           [](const Settling&) { return Deadline(); }, [](const Ended&) { return Deadline(); }},
       state.phase);
-  return attempt.examination ? earliest({of_phase, attempt.examination->deadline}) : of_phase;
+  return earliest({of_phase, attempt.saves.late_ranks_due,
+                   attempt.examination ? Deadline(attempt.examination->deadline) : Deadline()});
 }
 
 std::string_view phase_name(const State& state) {
@@ -214,6 +216,7 @@ void Transition::on(Tick& /*tick*/) {
   const auto passed = [&](std::optional<Time>& time) {
     return time && *time <= now_ && std::exchange(time, std::nullopt);
   };
+  if (passed(attempt_.saves.late_ranks_due)) commit_written_saves();
   if (passed(attempt_.kill_services_at)) kill_services();
   if (attempt_.examination && attempt_.examination->deadline <= now_) end_examination();
   if (in<Training>() != nullptr) {
@@ -229,8 +232,10 @@ void Transition::on(Tick& /*tick*/) {
                          format_duration(state_.job.spec.grace)),
              true);
     end_yielding();
-  } else if (const auto* diagnosing = in<Diagnosing>()) {
-    if (diagnosing->deadline <= now_) examine_or_stop_for_failure();
+  } else if (auto* diagnosing = in<Diagnosing>()) {
+    if (diagnosing->deadline > now_) return;
+    if (!spares_late_ranks()) return examine_or_stop_for_failure();
+    diagnosing->deadline = now_ + look_for_late_ranks;
   } else if (const auto* evaluating = in<Evaluating>()) {
     if (evaluating->deadline > now_) return;
     announce("evaluator_stopped",

@@ -12,9 +12,11 @@ void Transition::note_part_in_memory(const SaveId& id, int task) {
     actions_.emplace_back(Send{agent_of(task), PersistSave{id.attempt, task, id}});
   }
   if (save.made.size() < parts_of(id, state_.placement)) return;
-  // Only now that every rank has this one can the one before be spared.
+  // Only now that every rank has this one can the one before be spared, unless it ends a stage.
   for (const SaveId& other : whole_in_memory()) {
-    if (saves.pending.at(other).order < save.order) close_save(other);
+    const PendingSave& earlier = saves.pending.at(other);
+    if (earlier.order >= save.order) continue;
+    earlier.info.stage == save.info.stage ? close_save(other) : persist(other);
   }
   persist_if_due();
 }

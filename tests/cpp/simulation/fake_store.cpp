@@ -1,6 +1,7 @@
 #include "fake_store.hpp"
 
 #include "checkpoint/folder_form.hpp"
+#include "checkpoint/format/checksum.hpp"
 #include "checkpoint/format/pieces.hpp"
 #include "referee.hpp"
 
@@ -14,7 +15,7 @@ WrittenPart FakeStore::add_part(const SaveId& save, int task, int world_size) {
   // A part's bytes are the name of its save.
   const std::string bytes = staging_name(save);
   files_[fmt::format("{}/{}", bytes, name)] = bytes;
-  WrittenPart part{{{name, bytes.size()}}};
+  WrittenPart part{{{name, bytes.size(), checksum(bytes)}}};
   if (save.form == SaveForm::pieces) {
     part.index =
         format_part_index({.pieces = {{"weights", "F32", {world_size}, "weights", {task}, {1}}}});
@@ -38,7 +39,7 @@ void FakeStore::write(const std::string& name, const Source& source) {
   for (const auto& file : file_names(listed)) {
     const auto found = files_.find(fmt::format("{}/{}", checkpoint_name(info.number), file));
     require(found != files_.end(), "a checkpoint is torn");
-    if (file == index_name) continue;
+    if (file == index_name || file == rank_states_name) continue;
     require(found->second == staging_name(info.save), "a checkpoint mixes two saves");
     ++parts;
   }
