@@ -28,9 +28,7 @@ def is_told_to_finish() -> bool:
 def train(steps: int | None) -> None:
     torch.manual_seed(0)
     network = nn.Sequential(nn.Linear(16, 256), nn.Tanh(), nn.Linear(256, 1))
-    # Without this, DDP lays out its buckets anew after a process's first step, and three ranks
-    # then add up that step's gradients in another order than an unbroken run does.
-    model = DistributedDataParallel(network, find_unused_parameters=True)
+    model = DistributedDataParallel(network)
     optimizer = torch.optim.Adam(network.parameters())
     shard = oarlock.get_dataset_shard("train", shuffle_seed=0)
     # Training forgets old mistakes as it converges. A chain of hashes does not.

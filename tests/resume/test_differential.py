@@ -7,7 +7,7 @@ import collections
 import json
 import random
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pytest
@@ -200,6 +200,13 @@ def test_a_kill_at_every_step_changes_nothing(oarlock, name, kind):
     steps = [*range(FRAMEWORKS[name].steps[kind]), "end"]
     twice = [step for step in steps for _ in range(2)]
     compare_with_unbroken(oarlock, FRAMEWORKS[name], {kind: [*([step] for step in steps), twice]})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["lightning", "transformers", "accelerate"])
+def test_a_kill_changes_no_bit_on_three_ranks(oarlock, name):
+    framework = replace(FRAMEWORKS[name], ranks=3, steps={"shuffled": 4})
+    compare_with_unbroken(oarlock, framework, {"shuffled": [[1, 3]]})
 
 
 @pytest.mark.slow

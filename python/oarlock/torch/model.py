@@ -44,8 +44,4 @@ def prepare_model(
         from torch.distributed.fsdp import fully_shard
 
         return fully_shard(model, **options)
-    if _core.world_size() > 2 and not options.get("static_graph"):
-        # Otherwise DDP lays its buckets out anew after a process's first step, and a restart would
-        # add the ranks' gradients in another order.
-        options.setdefault("find_unused_parameters", True)
     return torch.nn.parallel.DistributedDataParallel(model, **options)

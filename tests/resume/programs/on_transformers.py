@@ -63,7 +63,7 @@ def train(trial):
         "data_seed": 0,
         "disable_tqdm": True,
         "report_to": [],
-        "ddp_find_unused_parameters": oarlock.world_size() > 2,
+        "ddp_find_unused_parameters": False,
     }
     arguments = TrainingArguments(trial.name, **options | OPTIONS.get(trial.kind, {}))
     torch.manual_seed(0)

@@ -18,7 +18,7 @@ _LONGEST_STORE_WAIT_SECONDS = 10.0
 
 
 def adjust_frameworks(watch: ImportWatch, agent: AgentLink) -> None:
-    watch.after_import("torch.nn.parallel.distributed", _free_reducer_before_its_group)
+    watch.after_import("torch.nn.parallel.distributed", _adjust_ddp)
     watch.after_import("torch.distributed.rendezvous", _connect_only_once_the_store_listens)
     watch.after_import("torch.distributed.distributed_c10d", _offer_shared_memory)
     watch.after_import(
@@ -72,6 +72,11 @@ def _report_serving(server_lib: ModuleType, agent: AgentLink) -> None:
     server_lib.Server.join = report_and_join
 
 
+def _adjust_ddp(parallel: ModuleType) -> None:
+    _free_reducer_before_its_group(parallel)
+    _settle_buckets_before_the_first_step(parallel)
+
+
 def _free_reducer_before_its_group(parallel: Any) -> None:
     """A model that outlives `destroy_process_group()` can deadlock when it is freed.
 
@@ -85,6 +90,55 @@ def _free_reducer_before_its_group(parallel: Any) -> None:
 
     if not hasattr(parallel.DistributedDataParallel, "__del__"):
         parallel.DistributedDataParallel.__del__ = free_reducer
+
+
+def _settle_buckets_before_the_first_step(parallel: Any) -> None:
+    """DDP lays its buckets out anew after a process's first step, and the layout decides in which
+    order three or more ranks' gradients are added. So a restart would change the last bits.
+
+    The reducer is told that the gradients came in the order of its parameters, and makes its final
+    layout at once. It gets them last first, as a backward pass reaches them.
+    """
+    import functools
+
+    kind, dist = parallel.DistributedDataParallel, parallel.dist
+    if not hasattr(kind, "_ddp_init_helper"):
+        return
+    make_reducer, wrap = kind._ddp_init_helper, kind.__init__
+
+    def may_resume(model: Any, parameter: Any) -> bool:
+        if model.process_group.size() < 3 or parameter.is_meta:
+            return False
+        # The ranks must lay them out alike, even if only some have imported it.
+        importers = parameter.new_tensor(["oarlock" in sys.modules], dtype=parallel.torch.int32)
+        dist.all_reduce(importers, group=model.process_group)
+        return bool(importers.item())
+
+    @functools.wraps(make_reducer)
+    def make_settled(
+        model: Any, parameters: Any, are_sparse: Any, names: Any, static_graph: bool
+    ) -> None:
+        # A copy has the answer already, and one rank may make it alone.
+        if "_oarlock_settles" not in vars(model):
+            is_rebuilt = static_graph or not model.find_unused_parameters
+            model._oarlock_settles = is_rebuilt and may_resume(model, parameters[0])
+        if not model._oarlock_settles:
+            make_reducer(model, parameters, are_sparse, names, static_graph)
+            return
+        names = {len(parameters) - 1 - index: name for index, name in names.items()}
+        make_reducer(model, parameters[::-1], are_sparse[::-1], names, static_graph)
+        model.reducer._push_all_rebuilt_params()
+
+    @functools.wraps(wrap)
+    def wrap_and_settle(model: Any, *arguments: Any, **options: Any) -> None:
+        wrap(model, *arguments, **options)
+        if vars(model).get("_oarlock_settles"):
+            # A reducer that looks for unused parameters takes an order only once it is static.
+            model.reducer._push_all_rebuilt_params()
+            # This is a collective, and one rank may make the first forward pass alone.
+            model._has_rebuilt_buckets = model.reducer._rebuild_buckets()
+
+    kind._ddp_init_helper, kind.__init__ = make_settled, wrap_and_settle
 
 
 def _offer_shared_memory(c10d: Any) -> None:
