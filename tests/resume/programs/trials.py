@@ -41,6 +41,13 @@ class Trial:
                 raise Abandoned
             self._steps_left -= 1
 
+    def keep_earlier_reports(self):
+        """A restart takes back the reports since the newest checkpoint. A real program makes them
+        again, but this one skips the trials that have ended."""
+        if self._kills[:1] == [0] and not Path(f"{self.name}.deaths").exists():
+            with oarlock.stage(f"before-{self.name}"):
+                oarlock.save_checkpoint()
+
     def note(self, **values):
         with Path(f"{self.name}.{oarlock.world_rank()}.jsonl").open("a") as file:
             print(json.dumps(values), file=file)
@@ -66,6 +73,7 @@ def run(train):
         marks = [Path(f"{trial.name}.{rank}.done") for rank in range(oarlock.world_size())]
         if all(mark.exists() for mark in marks):
             continue
+        trial.keep_earlier_reports()
         with oarlock.stage(trial.name):
             seed(oarlock.world_rank())
             try:
