@@ -3,14 +3,12 @@
 import copyreg
 import importlib
 
+from oarlock import _core, _rank_state
 from oarlock._checkpoint_dir import checkpoint_dir, commit_after
 from oarlock._core import (
     CheckpointError,
     __version__,
     in_job,
-    load_checkpoint,
-    load_checkpoint_dir,
-    load_checkpoint_shard,
     local_rank,
     read_checkpoint,
     report,
@@ -25,6 +23,10 @@ from oarlock._core import (
 )
 from oarlock._per_rank import per_rank
 from oarlock._stage import stage
+
+load_checkpoint = _rank_state.noted(_core.load_checkpoint)
+load_checkpoint_dir = _rank_state.noted(_core.load_checkpoint_dir)
+load_checkpoint_shard = _rank_state.noted(_core.load_checkpoint_shard)
 
 # By name, as any function is. After `from oarlock import report`, a pickled function holds it.
 copyreg.pickle(type(report), lambda function: function.__qualname__)

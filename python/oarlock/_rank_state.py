@@ -3,6 +3,7 @@
 It is one line of JSON, so loading it runs no code.
 """
 
+import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -10,7 +11,10 @@ from oarlock import _core, _generators
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from typing import Any, ParamSpec, TypeVar
+
+    Arguments = ParamSpec("Arguments")
+    Result = TypeVar("Result")
 
 
 class Loaded:
@@ -25,6 +29,9 @@ class Loaded:
         self.generators: dict[str, Any] | None = None
         # For a rank that kept no generators.
         self.new_seed: tuple[list[str], int] | None = None
+        # Whether there was a load, even one that found nothing, and how data has been read since.
+        self.was_asked_for = False
+        self.uses: dict[int, Any] = {}
 
     def restore_generators(self) -> None:
         """A framework calls this again where its loop goes on, since its set-up may have drawn."""
@@ -66,6 +73,20 @@ def restore(lines: list[str], number: int, own: bool, trusted: bool) -> None:
         source = first["generators"] or _generators.describe()
         loaded.new_seed = list(source), _generators.derive_seed(source, number, rank)
     loaded.restore_generators()
+
+
+def noted(load: "Callable[Arguments, Result]") -> "Callable[Arguments, Result]":
+    """The same load, after which passes count as those that a restart would make again."""
+
+    @functools.wraps(load)
+    def load_and_note(*arguments: "Arguments.args", **named: "Arguments.kwargs") -> "Result":
+        found = load(*arguments, **named)
+        loaded.was_asked_for, loaded.uses = True, {}
+        return found
+
+    # It is pickled by this name.
+    load_and_note.__module__ = "oarlock"
+    return load_and_note
 
 
 @contextmanager

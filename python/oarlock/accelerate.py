@@ -10,6 +10,7 @@ from oarlock._frameworks import checks, rank_files
 from oarlock._frameworks.accelerate_loader import AcceleratePlace
 from oarlock._frameworks.patches import Patches
 from oarlock._frameworks.places import State
+from oarlock.data._uses import shows_reading_ahead
 
 
 def epochs(
@@ -41,6 +42,8 @@ class _Loader:
         self.passes_to_skip = 0
         # Puts back the place in a pass that was open at the save, until training has gone on.
         self.resume: Callable[[], None] | None = None
+        # None until a pass has shown it.
+        self.reads_ahead: bool | None = None
 
 
 class _Loop:
@@ -125,10 +128,18 @@ class _Loop:
         if loader.resume is not None and is_outermost:
             _rank_state.loaded.restore_generators()
         before, loader.is_open = self._backwards, True
+        # How many batches the loop took for each of its first calls of `backward`.
+        groups, seen = [0], before
         try:
             for batch in loader.place.iterate(begin):
                 loader.place.deliver()
+                groups[-1] += 1
                 yield batch
+                if len(groups) <= 3 and self._backwards > seen:
+                    seen = self._backwards
+                    if len(groups) == 3 and loader.reads_ahead is not False:
+                        loader.reads_ahead = shows_reading_ahead(groups)
+                    groups.append(0)
                 if is_outermost and self._backwards > before:
                     self._between_batches(loader)
         finally:
@@ -164,6 +175,11 @@ class _Loop:
 
     def _save(self, scores: dict[str, float]) -> None:
         accelerator = self._accelerator
+        if any(loader.is_open and loader.reads_ahead for loader in self._loaders):
+            raise oarlock.CheckpointError(
+                "something takes batches ahead of the training loop, so a restart would skip those "
+                "that it holds; loop over the prepared loader itself, which reads ahead already"
+            )
         if accelerator.state.deepspeed_plugin is not None:
             _core.keep_number_of_ranks()
         position = {"epoch": self._epoch, "step": self._step}

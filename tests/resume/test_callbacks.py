@@ -142,3 +142,19 @@ def test_keras_ranks_that_would_train_apart_are_refused(oarlock):
     """
     result = run_script(oarlock, KERAS + script, "-w", 2, code=1)
     assert "trains on 1 of the job's 2 ranks" in result.stderr
+
+
+def test_accelerate_refuses_to_save_behind_a_prefetcher(oarlock):
+    script = """
+        import itertools
+        import accelerate, torch
+        import oarlock.accelerate
+
+        accelerator = accelerate.Accelerator(cpu=True)
+        loader = torch.utils.data.DataLoader(torch.ones(8, 1))
+        model, loader = accelerator.prepare(torch.nn.Linear(1, 1), loader)
+        for _ in oarlock.accelerate.epochs(accelerator, 1, save_every_n_steps=4):
+            for batch, _ahead in itertools.pairwise(loader):
+                accelerator.backward(model(batch).sum())
+    """
+    assert "loop over the prepared loader itself" in run_script(oarlock, script, code=1).stderr

@@ -227,3 +227,102 @@ def test_lightning_without_the_callback_may_make_its_sampler_anew(oarlock):
     say(rows=list(map(sorted, Model.rows)))
     """
     assert said(run_script(oarlock, TORCH + script)) == {"rows": [[*range(8)]] * 3}
+
+
+TRAINING = """
+    weight = torch.ones((), requires_grad=True)
+
+    def train(batches, saves=True):
+        for batch in batches:
+            (weight * batch).sum().backward()
+            if saves:
+                oarlock.save_checkpoint()
+
+    def loader_of(name=None):
+        return prepare_data_loader(DataLoader(range(16), 2, shuffle=True), name=name)
+
+    def outcome(program):
+        with oarlock.stage(program.__name__):
+            say(**{program.__name__: error_of(program, loader_of())})
+"""
+
+
+def test_a_pass_that_would_take_the_training_loops_place_is_refused(oarlock):
+    script = """
+    @outcome
+    def after_load(loader):
+        oarlock.load_checkpoint()
+        rows_of(loader)
+        train(loader)
+
+    @outcome
+    def after_save(loader):
+        oarlock.load_checkpoint()
+        for epoch in range(2):
+            train(loader, saves=False)
+            oarlock.save_checkpoint()
+            rows_of(loader_of())
+
+    @outcome
+    def only_when_resumed(loader):
+        oarlock.load_checkpoint()
+        train(itertools.islice(loader, 3))
+        oarlock.load_checkpoint(newest=True)
+        rows_of(loader)
+
+    @outcome
+    def harmless(loader):
+        rows_of(loader)
+        oarlock.load_checkpoint()
+        rows_of(loader_of("first-look"))
+        (weight * next(iter(loader))).sum()
+        for epoch in range(3):
+            train(loader)
+            rows_of(loader)
+            oarlock.save_checkpoint()
+
+    @outcome
+    def named_epochs(loader):
+        oarlock.load_checkpoint()
+        for epoch in range(3):
+            loader.set_epoch(epoch)
+            train(loader)
+            oarlock.save_checkpoint()
+            rows_of(loader)
+    """
+    found = said(run_script(oarlock, TORCH + TRAINING + script))
+    assert found.pop("harmless") is found.pop("named_epochs") is None
+    assert ["a loader with a name= of its own" in error for error in found.values()] == [True] * 3
+
+
+def test_a_save_behind_a_prefetcher_on_the_same_thread_is_refused(oarlock):
+    script = """
+    def ahead(batches):
+        batches = iter(batches)
+        held = next(batches)
+        for batch in batches:
+            yield held
+            held = batch
+        yield held
+
+    @outcome
+    def bare(loader):
+        oarlock.load_checkpoint()
+        train(ahead(loader))
+
+    @outcome
+    def harmless(loader):
+        oarlock.load_checkpoint()
+        train(ahead(loader), saves=False)
+        oarlock.save_checkpoint()
+        train(loader.through(ahead))
+
+    @outcome
+    def in_threes(loader):
+        oarlock.load_checkpoint()
+        batches = iter(loader)
+        train(torch.cat([*itertools.islice(batches, count)]) for count in (3, 3, 2))
+    """
+    found = said(run_script(oarlock, TORCH + TRAINING + script))
+    assert "batches.through(prefetcher)" in found.pop("bare")
+    assert found == {"harmless": None, "in_threes": None}

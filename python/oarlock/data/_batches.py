@@ -10,6 +10,7 @@ import numpy as np
 from oarlock import _core
 from oarlock.data._passes import Reader, Reading, accelerates_loader
 from oarlock.data._table import Array, Column, Table
+from oarlock.data._uses import note_epoch_named
 
 Batch = TypeVar("Batch")
 # A cursor, and the epoch to read from it unless that is its next.
@@ -64,6 +65,8 @@ class Batches(Reader[Batch]):
     def begin(self) -> Reading[Batch]:
         _refuse_lossy_readers()
         cursor, epoch = self._find_place()
+        if epoch is not None:
+            note_epoch_named(cursor)
         return Reading(cursor, _core.Pass(cursor, *self._batching, epoch), self._read)
 
     def _read(self, reading: Reading[Batch]) -> Iterator[Batch]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Generic, Self, TypeVar
 
 from oarlock import _core, _generators, _rank_state
+from oarlock.data import _uses
 
 Batch = TypeVar("Batch")
 Other = TypeVar("Other")
@@ -35,6 +36,7 @@ class Reading(Generic[Batch]):
         self.doubt: str | None = None
         # Where the loop runs.
         self.thread: threading.Thread | None = None
+        self.watch: _uses.Watch | None = None
         _open.add(self)
 
     def __iter__(self) -> Iterator[Batch]:
@@ -68,6 +70,8 @@ class Delivery(Generic[Batch]):
         # The generators around the first batch of a pass that a restart expects to be a peek.
         self._before_peek: dict[str, Any] | None = None
         self._after_peek: dict[str, Any] | None = None
+        # Until it has seen enough of the pass.
+        self._watch: _uses.Watch | None = None
 
     def __iter__(self) -> Self:
         return self
@@ -87,6 +91,8 @@ class Delivery(Generic[Batch]):
             self._reading.deliver()
             raise
         self._reading.deliver()
+        if self._watch is not None and not self._watch.note_batch():
+            self._watch = None
         return batch
 
     def __del__(self) -> None:
@@ -96,11 +102,15 @@ class Delivery(Generic[Batch]):
             _generators.restore(self._before_peek)
         # A prefetcher's thread may keep the reading alive.
         self._reading.close()
+        if self._reading.watch is not None:
+            self._reading.watch.end(is_spent=False)
 
     def _first(self) -> Batch:
         reading = self._reading
         if self._is_loops_own:
             reading.thread = threading.current_thread()
+            reading.watch = _uses.Watch(reading.cursor, reading.current, reading.is_ahead)
+            self._watch = reading.watch
         # Asking this begins the pass.
         is_part_way = reading.current.ahead.rows > 0
         if not reading.current.may_be_peek:
@@ -117,6 +127,8 @@ class Delivery(Generic[Batch]):
         self._iterator = iter(())
         self._reading.current.deliver_rest()
         self._reading.close()
+        if self._reading.watch is not None:
+            self._reading.watch.end(is_spent=True)
 
 
 def first_that_has_any(reading: Iterable[Batch]) -> Iterator[Batch]:
@@ -182,6 +194,7 @@ def accelerates_loader() -> Any:
 
 def _take_notes(notes: dict[str, Any]) -> None:
     here = threading.current_thread()
+    notes.pop(_uses.NOTE, None)
     for reading in list(_open):
         if reading.thread not in (None, here, threading.main_thread()):
             raise _core.CheckpointError(
@@ -190,7 +203,10 @@ def _take_notes(notes: dict[str, Any]) -> None:
             )
         if reading.doubt:
             raise _core.CheckpointError(reading.doubt)
+        if reading.watch is not None:
+            reading.watch.take_notes(notes)
         reading.take_notes(notes)
+    _uses.note_save()
 
 
 _rank_state.note_takers.append(_take_notes)

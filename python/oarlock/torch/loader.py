@@ -12,6 +12,7 @@ from oarlock._generators import derive_seed
 from oarlock.data._checks import seed_from, whole_number
 from oarlock.data._passes import Reader, Reading
 from oarlock.data._ranks import own_group
+from oarlock.data._uses import note_epoch_named
 from oarlock.torch import _orders
 from oarlock.torch._indexed import IndexedBatches
 from oarlock.torch._streams import Stream, StreamReading
@@ -35,6 +36,7 @@ class PreparedLoader(Reader[Any]):
 
     def set_epoch(self, epoch: int) -> None:
         """Never needed. Naming the current epoch changes nothing, even part-way through it."""
+        note_epoch_named(self._cursor)
         self._cursor.go_to_epoch(whole_number("epoch", epoch), self._loader.drop_last)
 
     @property

@@ -10,6 +10,7 @@ from oarlock import _core
 from oarlock.data._checks import LARGEST_BATCH, seed_from, whole_number
 from oarlock.data._passes import Reader, Reading, accelerates_loader
 from oarlock.data._ranks import own_group
+from oarlock.data._uses import note_epoch_named
 from oarlock.torch._orders import cursors_order, nested_samplers
 
 
@@ -58,6 +59,7 @@ class ShardSampler(Reader[list[int]]):
 
     def set_epoch(self, epoch: int) -> None:
         """Never needed. Naming the current epoch changes nothing, even part-way through it."""
+        note_epoch_named(self.cursor)
         self.cursor.go_to_epoch(whole_number("epoch", epoch), self.drop_last)
 
     def __len__(self) -> int:
