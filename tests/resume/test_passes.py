@@ -79,6 +79,20 @@ def test_an_evaluation_before_the_loop_does_not_take_the_resumed_pass(oarlock):
     assert run_script(oarlock, script).lines("worker-0") == list("01234567")
 
 
+def test_a_loop_that_is_taken_for_a_missing_peek_is_refused(oarlock):
+    script = """
+        state = oarlock.load_checkpoint()
+        batches = oarlock.data.range(3).get_shard("rows").iter_batches(batch_size=1)
+        if not state:
+            next(iter(batches))
+        for batch in batches:
+            oarlock.save_checkpoint(is_saved=True)
+            if batch["value"][0] == 2 and not state:
+                die()
+    """
+    assert "make that peek in every attempt" in run_script(oarlock, script, code=1).stderr
+
+
 def test_a_sampler_that_repeats_resumes_behind_its_workers(oarlock):
     script = """
     class Repeat:

@@ -118,7 +118,7 @@ class Delivery(Generic[Batch]):
             return next(self)
         self._before_peek = _generators.describe()
         # An epoch that was saved at its last batch has none left for the peek.
-        self._iterator = first_that_has_any(reading) if is_part_way else iter(reading)
+        self._iterator = _rest_or_peek(reading) if is_part_way else iter(reading)
         batch = next(self)
         self._after_peek = _generators.describe()
         return batch
@@ -129,6 +129,22 @@ class Delivery(Generic[Batch]):
         self._reading.close()
         if self._reading.watch is not None:
             self._reading.watch.end(is_spent=True)
+
+
+def _rest_or_peek(reading: Iterable[Batch]) -> Iterator[Batch]:
+    """What is left of the epoch or, if that is nothing, the first batch of the next."""
+    iterator = iter(reading)
+    for batch in iterator:
+        yield batch
+        yield from iterator
+        return
+    for batch in reading:
+        yield batch
+        raise _core.CheckpointError(
+            "the attempt that saved had peeked at this data between its load and its loop, and "
+            "this one has not, so the loop would train an epoch too many; make that peek in every "
+            "attempt, or call set_epoch(epoch) before each pass"
+        )
 
 
 def first_that_has_any(reading: Iterable[Batch]) -> Iterator[Batch]:
