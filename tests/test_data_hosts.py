@@ -32,7 +32,8 @@ RESUME = """
 
     shard = oarlock.get_dataset_shard("train")
     if not oarlock.load_checkpoint():
-        next(iter(shard.iter_batches(batch_size=1)))
+        batches = iter(shard.iter_batches(batch_size=1))
+        next(batches)
         oarlock.save_checkpoint(step=1)
         oarlock.wait_for_checkpoint()
         if oarlock.world_rank() == 0:

@@ -58,7 +58,7 @@ def main(ways: list[str]) -> None:
         torch.manual_seed(len(way))
         model = build(way)
         optimizer = torch.optim.AdamW(model.parameters(), lr=0.1, foreach=False)
-        state = oarlock.load_checkpoint(into={"model": model, "optimizer": optimizer})
+        state = oarlock.load_checkpoint(into={"model": model, "optimizer": optimizer}, newest=True)
         if state:
             found = whole_values(model, optimizer)
             assert found == {name: state["expected"][name] for name in found}

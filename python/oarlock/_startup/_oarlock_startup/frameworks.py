@@ -102,7 +102,8 @@ def _settle_buckets_before_the_first_step(parallel: Any) -> None:
     import functools
 
     kind, dist = parallel.DistributedDataParallel, parallel.dist
-    if not hasattr(kind, "_ddp_init_helper"):
+    # Before PyTorch 2 the method has other arguments.
+    if not hasattr(kind, "_ddp_init_helper") or parallel.torch.__version__.startswith("1."):
         return
     make_reducer, wrap = kind._ddp_init_helper, kind.__init__
 
