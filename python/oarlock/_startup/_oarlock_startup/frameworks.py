@@ -101,7 +101,7 @@ def _settle_buckets_before_the_first_step(parallel: Any) -> None:
     """
     import functools
 
-    kind, dist = parallel.DistributedDataParallel, parallel.dist
+    kind = parallel.DistributedDataParallel
     # Before PyTorch 2 the method has other arguments.
     if not hasattr(kind, "_ddp_init_helper") or parallel.torch.__version__.startswith("1."):
         return
@@ -112,7 +112,7 @@ def _settle_buckets_before_the_first_step(parallel: Any) -> None:
             return False
         # The ranks must lay them out alike, even if only some have imported it.
         importers = parameter.new_tensor(["oarlock" in sys.modules], dtype=parallel.torch.int32)
-        dist.all_reduce(importers, group=model.process_group)
+        parallel.dist.all_reduce(importers, group=model.process_group)
         return bool(importers.item())
 
     @functools.wraps(make_reducer)
