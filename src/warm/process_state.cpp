@@ -70,7 +70,7 @@ std::string ProcessState::installed_names() const {
       text += name != "__pycache__" ? name + "/" : "";
       // Python reads these as it starts, and an editable install may point elsewhere by now.
       if (name.ends_with(".pth") || name.starts_with("__editable__")) {
-        text += std::to_string(digest_of({folder + "/" + name}));
+        text += std::to_string(digest_of({fs::path(folder) / name}));
       }
     }
   }
