@@ -20,7 +20,7 @@ ARGUMENTS = ["--nproc-per-node", RANKS, "--max-restarts", 1, SCRIPT, f"model.nam
 ENDLESS = "train.steps=1000000"
 VARIABLES = TORCHRUN_VARIABLES | {"HF_HUB_OFFLINE": "1"}
 # By then the warm interpreter has caught up with what the first attempt has imported.
-SECONDS_OF_TRAINING = 12
+SECONDS_OF_TRAINING = 6
 
 FIRST_LAUNCH, RECOVERY = "first launch ever, to the first step", "SIGKILL of a rank to next step"
 IMPORTED = "SIGKILL of a rank until every rank is past its imports"

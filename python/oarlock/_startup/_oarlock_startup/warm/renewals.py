@@ -31,6 +31,8 @@ OF_MODULES: dict[str, Callable[[Any], object]] = {
     "mlflow": lambda _: None,
     "multiprocess.process": _renew_process_key,
     "multiprocessing.process": _renew_process_key,
+    # wandb loads it. Its draw only names the origin of log records that were given none.
+    "opentelemetry.sdk.logs._internal": lambda _: None,
     "rich.style": _renew_rich,
     # Its draws end up only in examples in its docstrings.
     "scipy.stats._new_distributions": lambda _: None,
