@@ -118,7 +118,9 @@ class Delivery(Generic[Batch]):
             return next(self)
         self._before_peek = _generators.describe()
         # An epoch that was saved at its last batch has none left for the peek.
-        self._iterator = _rest_or_peek(reading) if is_part_way else iter(reading)
+        self._iterator = (
+            first_that_has_any(reading, _peek(reading)) if is_part_way else iter(reading)
+        )
         batch = next(self)
         self._after_peek = _generators.describe()
         return batch
@@ -131,13 +133,8 @@ class Delivery(Generic[Batch]):
             self._reading.watch.end(is_spent=True)
 
 
-def _rest_or_peek(reading: Iterable[Batch]) -> Iterator[Batch]:
-    """What is left of the epoch or, if that is nothing, the first batch of the next."""
-    iterator = iter(reading)
-    for batch in iterator:
-        yield batch
-        yield from iterator
-        return
+def _peek(reading: Iterable[Batch]) -> Iterator[Batch]:
+    """The first batch of a pass that must go no further."""
     for batch in reading:
         yield batch
         raise _core.CheckpointError(
@@ -147,14 +144,14 @@ def _rest_or_peek(reading: Iterable[Batch]) -> Iterator[Batch]:
         )
 
 
-def first_that_has_any(reading: Iterable[Batch]) -> Iterator[Batch]:
-    """What is left of the epoch or, if that is nothing, the next one."""
+def first_that_has_any(reading: Iterable[Batch], following: Iterable[Batch]) -> Iterator[Batch]:
+    """What is left of the epoch or, if that is nothing, what follows it."""
     iterator = iter(reading)
     for batch in iterator:
         yield batch
         yield from iterator
         return
-    yield from reading
+    yield from following
 
 
 class Reader(Generic[Batch]):

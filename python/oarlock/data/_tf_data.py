@@ -52,7 +52,7 @@ class Source:
     def _read_ahead(self, reading: Reading[Any]) -> Iterator[Any]:
         self._busy.add(reading)
         try:
-            yield from first_that_has_any(reading) if self.is_repeated else reading
+            yield from first_that_has_any(reading, reading) if self.is_repeated else reading
         finally:
             self._busy.discard(reading)
 
